@@ -20,7 +20,15 @@ type Maker<Options, Entry> = (
 
 const COMMON = {
   layer: ["input", "activation"] satisfies (keyof Common<LayerOptions>)[],
-  cost: ["label", "input", "weight", "rowWeight", "autoencoder", "name"] satisfies (keyof Common<CostOptions>)[],
+  cost: [
+    "label",
+    "input",
+    "weight",
+    "rowWeight",
+    "autoencoder",
+    "name",
+    "head",
+  ] satisfies (keyof Common<CostOptions>)[],
   optimizer: [
     "learningRate",
     "weightDecay",

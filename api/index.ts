@@ -6,5 +6,14 @@ export { type Engine, type EngineOptions, type Network, openEngine } from "./eng
 export { BusyError, UsageError } from "./errors.js";
 export { type CostOptions, defineJob, type Job, type LayerOptions, type OptimizerOptions } from "./job.js";
 export { loadModel } from "./serving/loaded-model.js";
-export type { GenerateOptions, LoadedModel, LoadOptions, ModelColumn, Prediction } from "./serving/types.js";
+export type {
+  GenerateOptions,
+  HeadPrediction,
+  PredictOptions,
+  LoadedModel,
+  LoadOptions,
+  ModelColumn,
+  Prediction,
+} from "./serving/types.js";
 export { train, type TrainEvent, type TrainOptions, type TrainResult } from "./train.js";
+export type { MemoryData, MemoryRows } from "./memory-data.js";

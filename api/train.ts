@@ -1,11 +1,16 @@
 // Runs a job from a program, as `scull train` does from a terminal.
 
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { z } from "zod";
 import { deviceChoices } from "../compute/index.js";
+import { MEMORY_ROWS_PREFIX } from "../data/index.js";
 import { refuseUrl } from "../files/index.js";
-import { checkOptions, cloneJob, type RunEvent, type TrainEvent } from "../job/index.js";
+import { checkOptions, cloneJob, readJobSource, type RunEvent, type TrainEvent } from "../job/index.js";
 import { runJob } from "../launch/index.js";
 import type { Job } from "./job.js";
+import { type MemoryData, memoryDataSchema, writeMemoryData } from "./memory-data.js";
 
 export type { TrainEvent };
 
@@ -14,6 +19,8 @@ export type TrainResult = Omit<Extract<TrainEvent, { event: "done" }>, "event">;
 export interface TrainOptions {
   /** The run's folder. One that holds an earlier run is refused, unless `resume` or `overwrite` is set. */
   readonly out: string;
+  /** Rows from memory, in place of the job's `data`. They must not change until the run settles. */
+  readonly data?: MemoryData;
   /** Continues the run in `out` from its checkpoint. */
   readonly resume?: boolean;
   readonly overwrite?: boolean;
@@ -34,6 +41,7 @@ export interface TrainOptions {
 const optionsSchema = z
   .strictObject({
     out: z.string().min(1),
+    data: memoryDataSchema.optional(),
     resume: z.boolean().optional(),
     overwrite: z.boolean().optional(),
     init: z.string().min(1).optional(),
@@ -55,14 +63,28 @@ const optionsSchema = z
  * on a cluster only as the path of a module.
  * @throws `UsageError` for a wrong job, option or data file, and the signal's reason if that has stopped the run.
  */
-export async function train(job: Job | string, options: TrainOptions): Promise<TrainResult> {
-  const { out, resume, overwrite, set, signal, onEvent, ...rest } = checkOptions("train", optionsSchema, options);
+export async function train(job: Job | Omit<Job, "data"> | string, options: TrainOptions): Promise<TrainResult> {
+  const { data, ...checked } = checkOptions("train", optionsSchema, options);
+  const source = typeof job === "string" ? { jobFile: job } : { jobFile: "job", job: cloneJob(job) };
+  if (!data) return run(source, checked);
+  const own = (typeof job === "string" ? (await readJobSource(job)).value : (job as Job)).data;
+  const folder = await mkdtemp(join(tmpdir(), MEMORY_ROWS_PREFIX));
+  try {
+    return await run(source, { ...checked, set: { ...(await writeMemoryData(data, folder, own)), ...checked.set } });
+  } finally {
+    await rm(folder, { recursive: true, force: true });
+  }
+}
+
+async function run(
+  source: { jobFile: string; job?: object },
+  { out, resume, overwrite, set, signal, onEvent, ...rest }: Omit<z.output<typeof optionsSchema>, "data">,
+): Promise<TrainResult> {
   refuseUrl(out);
   signal?.throwIfAborted();
   const overrides = Object.entries(set).flatMap(([name, value]) =>
     value === undefined ? [] : { path: name.split("."), value, flag: "set" },
   );
-  const source = typeof job === "string" ? { jobFile: job } : { jobFile: "job", job: cloneJob(job) };
   const reuse = resume ? "resume" : overwrite ? "overwrite" : "refuse";
 
   const listener = new AbortController();

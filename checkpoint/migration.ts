@@ -15,7 +15,7 @@ import {
   variesByRounding,
 } from "../data/index.js";
 import type { InputOptions, KeyEncoding } from "../data/index.js";
-import { evaluatorOf } from "../gradientmachine/index.js";
+import { evaluatorOf, labelOf } from "../gradientmachine/index.js";
 import { type Job, jobSchema } from "../job/index.js";
 
 /** The fields that the migration reads. The schema of format 2 then checks all. */
@@ -48,8 +48,13 @@ export function migrate(old: Format1, keyLines: KeyLines): object {
     return [name, { ...input, ...(options && format2Fields(name, input, options, job, keyLines)) }] as const;
   });
   const best = old.best && { ...old.best, score: rescored(old.best.score, old) };
+  // A model of format 1 predicts only its first cost.
+  const cost =
+    Array.isArray(job.cost) && keyLines
+      ? job.cost.map((one, i) => (i > 0 && one.name ? { ...one, head: false } : one))
+      : job.cost;
   // In format 1, validation windows overlapped the training ones.
-  return { ...old, encoding: Object.fromEntries(inputs), best, rowSpan: 1 };
+  return { ...old, job: { ...job, cost }, encoding: Object.fromEntries(inputs), best, rowSpan: 1 };
 }
 
 /** Format 1's evaluators ignored row weights, and did not unscale labels. Null if the true score cannot be recovered. */
@@ -58,9 +63,10 @@ function rescored(score: number, { job, encoding }: Format1): number | null {
   if (!criterion) return score;
   const costs = [job.cost].flat();
   const names = costs.map((cost) => cost.name ?? ("definition" in cost ? cost.definition : cost.type));
-  const { label, rowWeight } = costs[criterion.cost === undefined ? 0 : names.indexOf(criterion.cost)];
+  const cost = costs[criterion.cost === undefined ? 0 : names.indexOf(criterion.cost)];
+  const label = labelOf(cost);
   const options = job.inputs[label];
-  if (rowWeight !== undefined || options.type === "image") return null;
+  if (cost.rowWeight !== undefined || options.type === "image") return null;
   const scales = new Set(options.type === "dense" ? (encoding[label].deviation ?? [options.divideBy]) : [1]);
   const [scale] = scales;
   if (scales.size > 1 || (scale !== 1 && criterion.type === "ndcg")) return null;
@@ -83,6 +89,8 @@ function format2Fields(name: string, input: OldInput, options: InputOptions, job
       return format2ClassFields(name, input.classes ?? [], options, job, isModel);
     case "ids":
       return input.keys ? { keys: keyEncodingOf(input, options, keyLines) } : {};
+    case "buckets":
+    case "date":
     case "image":
       return {};
   }
@@ -95,7 +103,7 @@ function format2ClassFields(
   { cost, data }: Job,
   isModel: boolean,
 ): object {
-  const isLabel = [cost].flat().some(({ label }) => label === name);
+  const isLabel = [cost].flat().map(labelOf).includes(name);
   const usual = missingWords(undefined, data.format);
   const missing = usual.filter((spelling) => ![...classes, positive].flat().includes(spelling));
   if (positive === undefined) {

@@ -47,7 +47,12 @@ const checkpointSchema = modelSchema.extend({
   /** The training data's digest. */
   digest: z.string(),
   slices: z.int().positive(),
-  position: z.object({ step: z.int().min(0), pass: z.int().min(0), batch: z.int().min(0) }),
+  position: z.object({
+    step: z.int().min(0),
+    pass: z.int().min(0),
+    batch: z.int().min(0),
+    plateaus: z.int().min(0).optional(),
+  }),
   /** The summed cost of the batches done of the next pass. JSON writes one that overflowed as null. */
   passCost: z.number().catch(Infinity),
   lossScale: z.array(z.number()).length(2),
@@ -59,8 +64,8 @@ const checkpointSchema = modelSchema.extend({
   earlierSteps: z.int().min(0).default(0),
   /** How many rows apart validation rows are from training ones, if not as far as `data.window` asks. */
   rowSpan: z.int().positive().optional(),
-  /** The step and the pass at which the time of learning-rate schedules is 0. Either may be negative. */
-  scheduleStart: z.object({ step: z.int(), pass: z.int() }).default({ step: 0, pass: 0 }),
+  /** The clock at which the time of learning-rate schedules is 0. Its parts may be negative. */
+  scheduleStart: z.object({ step: z.int(), pass: z.int(), plateaus: z.int().optional() }).default({ step: 0, pass: 0 }),
 });
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };

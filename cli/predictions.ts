@@ -1,39 +1,60 @@
 // Predictions as text, a batch of lines at a time.
 
-import { decimalsOf, plainPrediction, type Prediction } from "../inference/index.js";
+import { decimalsOf, type HeadPrediction, plainPrediction, type Prediction } from "../inference/index.js";
 import { loadCsvFormatter } from "./csv.js";
 
-/** Every prediction of a model has the same columns. */
-function columnNames({ output, label, logProbability }: Prediction, classes?: readonly string[]): string[] {
+/** Text may be a user's, and is written so that no spreadsheet runs it. */
+type Cell = string | number;
+
+/** The columns of a head, which is `prediction` unless the model has several. */
+function headColumns({ output, label }: HeadPrediction, classes?: readonly string[], head?: string): string[] {
+  const name = head ?? "prediction";
+  if (Array.isArray(output)) return [name];
+  const prefix = head === undefined ? "" : `${head}_`;
+  if (label !== undefined) return [name, ...Array.from(output, (_, i) => `${prefix}p_${classes?.[i] ?? i}`)];
+  return output.length === 1 ? [name] : Array.from(output, (_, i) => `${name}_${i}`);
+}
+
+/** Every prediction of a model has the same columns. `classes` are by head. */
+function columnNames(prediction: Prediction, classes: readonly (readonly string[] | undefined)[]): string[] {
+  const { heads, logProbability, cost } = prediction;
   if (logProbability !== undefined) return ["prediction", "logProbability"];
-  if (Array.isArray(output)) return ["prediction"];
-  if (label !== undefined) return ["prediction", ...Array.from(output, (_, i) => `p_${classes?.[i] ?? i}`)];
-  return output.length === 1 ? ["prediction"] : Array.from(output, (_, i) => `prediction_${i}`);
+  const own = heads
+    ? Object.entries(heads).flatMap(([name, head], i) => headColumns(head, classes[i], name))
+    : headColumns(prediction, classes[0]);
+  return cost === undefined ? own : [...own, "cost"];
 }
 
 const joinLabels = (labels: readonly string[]): string =>
   labels.some((label) => /\s/.test(label)) ? JSON.stringify(labels) : labels.join(" ");
 
-/** A prediction's text cells, and the numeric cells that follow them. */
-function toCells(prediction: Prediction): [readonly string[], number[]] {
-  const { kept, output, label, logProbability } = prediction;
+function headCells({ output, label }: HeadPrediction): Cell[] {
   const text = typeof label === "object" ? joinLabels(label) : label;
-  if (logProbability !== undefined) return [[...kept, text!], [plainPrediction(prediction).logProbability!]];
-  if (Array.isArray(output)) return [[...kept, text ?? JSON.stringify(output.map(decimalsOf))], []];
-  return [text === undefined ? kept : [...kept, text], decimalsOf(output)];
+  if (Array.isArray(output)) return [text ?? JSON.stringify(output.map(decimalsOf))];
+  return text === undefined ? decimalsOf(output) : [text, ...decimalsOf(output)];
+}
+
+/** A prediction's lines. A search has one for each candidate, which begins with the number of its query's `row`. */
+function toLines(prediction: Prediction, row: number): Cell[][] {
+  const { kept, heads, label, logProbability, top, cost } = prediction;
+  if (top) return plainPrediction(prediction).top!.map(({ id, score }, i) => [row, ...kept, i + 1, id, score]);
+  if (logProbability !== undefined) return [[...kept, label as string, plainPrediction(prediction).logProbability!]];
+  const cells = heads ? Object.values(heads).flatMap(headCells) : headCells(prediction);
+  return [[...kept, ...cells, ...(cost === undefined ? [] : [plainPrediction(prediction).cost ?? ""])]];
 }
 
 export async function* asCsv(
   batches: AsyncIterable<Prediction[]>,
   keep: readonly string[],
-  classes?: readonly string[],
+  classes: readonly (readonly string[] | undefined)[],
 ): AsyncGenerator<string> {
   const line = await loadCsvFormatter();
-  let hasHeader = false;
+  let rows = 0;
   for await (const batch of batches) {
-    if (!hasHeader) yield line([...keep, ...columnNames(batch[0], classes)]);
-    hasHeader = true;
-    yield batch.map((prediction) => line(...toCells(prediction))).join("");
+    const [first] = batch;
+    if (rows === 0)
+      yield line(first.top ? ["row", ...keep, "rank", "id", "score"] : [...keep, ...columnNames(first, classes)]);
+    yield batch.flatMap((prediction) => toLines(prediction, ++rows).map(line)).join("");
   }
 }
 

@@ -14,7 +14,7 @@ export async function* weightsAsCsv(model: LinearModel): AsyncGenerator<string> 
   const { outputs, features, weights, bias, base, nameOf } = model;
   const line = await loadCsvFormatter();
   const formatLines = (name: string, weightOf: (output: number) => number): string =>
-    outputs.map((output, k) => line([name, output], [shortestDecimal(Math.fround(weightOf(k)))])).join("");
+    outputs.map((output, k) => line([name, output, shortestDecimal(Math.fround(weightOf(k)))])).join("");
   let text = line(["feature", outputColumn(model), "weight"]);
   for (let feature = 0; feature < features; feature++) {
     text += formatLines(nameOf(feature), (k) => weights[k * features + feature]);
@@ -45,7 +45,7 @@ export async function* contributionsAs(
     } else {
       for (const [k, output] of outputs.entries())
         for (const [i, name] of names.entries())
-          text += line([...kept, String(row), name, output], [contributions[k][i]]);
+          text += line([...kept, String(row), name, output, contributions[k][i]]);
     }
     if (text.length < CHUNK_LENGTH) continue;
     yield text;

@@ -11,7 +11,7 @@ import {
   tensorSpecs,
 } from "../checkpoint/index.js";
 import type { InitialState, WarmStart } from "../checkpoint/index.js";
-import { type Encoding, encodingWithoutData, loadData } from "../data/index.js";
+import { type Encoding, encodingWithoutData, isHoldOut, loadData } from "../data/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
 import type { Constraint, TensorSpec } from "../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, refuseFaults } from "../job/index.js";
@@ -54,7 +54,7 @@ async function learnInputs(
   const training =
     data.format === "random"
       ? data
-      : { ...data, test: undefined, validation: typeof data.validation === "number" ? data.validation : undefined };
+      : { ...data, test: undefined, validation: isHoldOut(data.validation) ? data.validation : undefined };
   const constrain = (encoding: Encoding): Constraint[] => buildJobNetwork(document, encoding).constraints;
   const loaded = await loadData({ data: training, inputs }, { seed: train.seed, uses, constrain });
   await loaded.close();

@@ -35,7 +35,7 @@ export class ColumnMarks {
   #create(name: string, columns: readonly Column[]): NumberColumn[] {
     const { data, inputs } = this.spec;
     const options = inputs[name];
-    if (options.type !== "dense" && options.type !== "sparse") return [];
+    if (options.type !== "dense" && options.type !== "sparse" && options.type !== "buckets") return [];
     const isDelimited = data.format === "csv" || data.format === "tsv";
     const given = options.decimal ?? (isDelimited ? data.decimal : undefined);
     const key = isDelimited ? "data.decimal" : `inputs.${name}.decimal`;

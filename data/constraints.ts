@@ -47,7 +47,8 @@ function* rangeViolations(rows: Rows, input: string, min: number, max: number, e
     const start = startOf(row);
     const end = startOf(row + 1);
     let at = start;
-    while (at < end && values[at] >= min && values[at] <= max) at++;
+    // NaN is a label that the row lacks.
+    while (at < end && !(values[at] < min || values[at] > max)) at++;
     if (at === end) continue;
     const found = values instanceof Float32Array ? Number(values[at].toPrecision(7)) : values[at];
     yield { row, input, offset: at - start, expected, found: String(found) };

@@ -8,6 +8,7 @@ import { findViolations } from "./constraints.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import type { DataRole, Encoder } from "./inputs/input.js";
 import { checkExist, type FileSet, listFiles, nameOf } from "./io/paths.js";
+import { savedJoins } from "./joins.js";
 import { type BoundChunk, noRowsIn, type ReadContext, readInputs, type RowSelection } from "./read.js";
 import { unshared } from "./rows.js";
 import type { DataSpec } from "./spec.js";
@@ -18,7 +19,8 @@ type EncodeContext = ReadContext & { readonly encoding: Encoding };
 /** The context for rows that are not the training ones. */
 export function transformContext(spec: DataSpec, encoding: Encoding, selection: RowSelection): EncodeContext {
   const { badRows = new BadRows() } = selection;
-  return { ...selection, spec, encoding, badRows, marks: new ColumnMarks(spec, encoding), isEvalData: true };
+  const joins = savedJoins(encoding, selection.inputs);
+  return { ...selection, spec, encoding, badRows, joins, marks: new ColumnMarks(spec, encoding), isEvalData: true };
 }
 
 /** Encoded rows come in pieces of about this size at most, since a short sparse line can become a very long row. */

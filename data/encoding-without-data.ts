@@ -52,8 +52,10 @@ async function absenceIn({ data }: DataSpec): Promise<string | undefined> {
 function encodingFromOptions(input: Input<InputOptions>, { data }: DataSpec, subject: string): InputEncoding {
   const { options } = input;
   if (options.type === "text") throw new UsageError(`${subject} has no vocabulary`);
+  if (options.type === "buckets" || options.type === "date") throw new UsageError(`${subject} has no range`);
   if (options.type === "dense") {
     if (options.standardize || options.fill === "mean") throw new UsageError(`${subject} has no means`);
+    if (options.transform === "quantile") throw new UsageError(`${subject} has no quantiles`);
     if (data.format === "libsvm" && options.firstIndex === undefined)
       throw new UsageError(`${subject} needs a \`firstIndex\``);
   }

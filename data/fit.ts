@@ -146,6 +146,7 @@ export async function fitEncoding(context: FitContext, canSpeculate = false): Pr
 
 /** Held-out rows shape no scaler or vocabulary. But a rare class, id or index must not be refused for being held out. */
 function fitsOnHeldOutRows({ data }: DataSpec, options: InputOptions): boolean {
-  if (options.type === "dense") return data.format === "libsvm" && !options.standardize && options.fill !== "mean";
+  if (options.type === "dense")
+    return data.format === "libsvm" && !options.transform && !options.standardize && options.fill !== "mean";
   return options.type === "class" || options.type === "ids" || options.type === "sparse";
 }

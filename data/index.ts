@@ -6,6 +6,7 @@ export { ArrayCell, copyText, describe, itemsIn, numberIn, textIn } from "./cell
 export type { Cell, NumberArray, Row } from "./cells/cell.js";
 export { type Column, ColumnFinder } from "./cells/columns.js";
 export { inferMarks, type NumberColumn, type NumberRows } from "./cells/decimal-marks.js";
+export { readingsOf } from "./cells/dates.js";
 export { parseLiteral } from "./cells/literals.js";
 export { isAbsent, isUsuallyMissing, missingNumbers, missingWords, USUAL_MISSING } from "./cells/missing.js";
 export type { DecimalMark } from "./cells/numerals.js";
@@ -14,14 +15,16 @@ export { type Dataset, digestOf, type Order, type PickedRows } from "./datasets/
 export { type SharedData, shareData, openSharedData } from "./datasets/shared.js";
 export { readRows } from "./encode.js";
 export { checkColumnMajor, toLittleEndian, columnMajorReader } from "./formats/arrays.js";
-export { encodingField, MAX_BAD_ROWS } from "./formats/fields.js";
+export { encodingField, isHoldOut, windowOf, MAX_BAD_ROWS } from "./formats/fields.js";
 export { type Chunk, foldName, type Table } from "./formats/format.js";
 export { type DataOptions, dataSchema, readChunks } from "./formats/index.js";
 export { countKeys } from "./formats/json.js";
 export { dataName, formatOfName, optionsForEvalFile } from "./formats/eval-files.js";
 export { readNpyHeader } from "./formats/npy.js";
 export type { RowPattern } from "./formats/skip.js";
-export { cellSize } from "./formats/values.js";
+export { cellOf, cellSize, textOf } from "./formats/values.js";
+export { sourceColumnOf } from "./formats/windows.js";
+export { CYCLES, DateRange } from "./inputs/date.js";
 export { labelIndexOf } from "./inputs/class.js";
 export { columnsOf, encodingSchema, inputSchema, specOf, tokenNamesOf, typeOf } from "./inputs/index.js";
 export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
@@ -40,13 +43,22 @@ export { Moments, variesByRounding } from "./inputs/moments.js";
 export { ByteStream, readBytes } from "./io/bytes.js";
 export { listFolder } from "./io/folders.js";
 export { readLines } from "./io/lines.js";
-export { checkExist, checkRereadable, type FileSet, listFiles, nameOf, resolveFiles } from "./io/paths.js";
+export {
+  checkExist,
+  checkRereadable,
+  type FileSet,
+  listFiles,
+  nameOf,
+  MEMORY_ROWS_PREFIX,
+  resolveFiles,
+} from "./io/paths.js";
 export { mapAhead } from "./io/prefetch.js";
+export { joinsOfRecords, withoutReshaping } from "./joins.js";
 export { limits } from "./limits.js";
 export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
-export { concatRows, resized, rowOrder, sliceRows } from "./rows.js";
+export { concatRows, inMultiplesOf, gatherRows, resized, rowOrder, sliceRows } from "./rows.js";
 export type { DataSpec, InputUses } from "./spec.js";
 export type { Rows, Sequences, Values } from "./store.js";

@@ -47,6 +47,12 @@ export const limits = {
   imageBytes: 2 ** 28,
   /** Rows that `data.groupBy` joins into one. */
   groupRows: 2 ** 16,
+  /** Cells of a file that `data.window` cuts, which is held in memory. */
+  windowCells: 2 ** 24,
+  /** Values in the columns that `data.join` adds, with their keys. Eight characters count as one more. */
+  joinedValues: 2 ** 22,
+  /** Features of an input that have quantiles. */
+  quantileFeatures: 2 ** 12,
   /** The wait for the next row from a job's own reader. */
   readerSeconds: 300,
   /** Encoded bytes of random data, which is held in memory. */

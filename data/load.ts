@@ -1,5 +1,6 @@
 // Turns a job's files into its encoding and its training, validation and test datasets.
 
+import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
 import { formatBytes } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
@@ -9,11 +10,13 @@ import { type Dataset, digestOf, MemoryDataset } from "./datasets/dataset.js";
 import { Scratch } from "./datasets/scratch.js";
 import { StreamedDataset } from "./datasets/streamed.js";
 import { RowEncoder, transformContext } from "./encode.js";
-import type { DataOptions, Files } from "./formats/index.js";
-import { holdOut, rowSpanOf } from "./hold-out.js";
+import type { DataOptions, Files, ReadOptions } from "./formats/index.js";
+import { isHoldOut, windowOf } from "./formats/fields.js";
+import { type HoldOut, holdOut, holdOutLast, rowSpanOf } from "./hold-out.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import { type DataRole, roleNames } from "./inputs/input.js";
 import { checkRereadable, type FileSet, listFiles, resolveFiles } from "./io/paths.js";
+import { readJoins, withJoins } from "./joins.js";
 import { assumeEncoding, randomRows } from "./random.js";
 import { noRowsIn, type OnRead, readInputs } from "./read.js";
 import type { DataSpec, InputUses } from "./spec.js";
@@ -85,8 +88,25 @@ export function withClose(data: Omit<LoadedData, "close">): LoadedData {
   return { ...data, close };
 }
 
+type FileOptions = Exclude<DataOptions, { format: "random" }>;
+
+async function chooseHeldOut(
+  data: FileOptions & ReadOptions,
+  files: readonly Files[],
+  seed: number,
+  rowSpan: number,
+): Promise<HoldOut | undefined> {
+  const { validation } = data;
+  if (!isHoldOut(validation)) return undefined;
+  if (typeof validation !== "number") return holdOutLast(validation, files, data);
+  if (!windowOf(data)) return holdOut(validation, seed, rowSpan);
+  throw new UsageError(
+    `data.validation: windows that are held out at random overlap the training ones; write { last: ${validation} }`,
+  );
+}
+
 async function loadFiles(
-  spec: DataSpec & { data: Exclude<DataOptions, { format: "random" }> },
+  spec: DataSpec & { data: FileOptions },
   options: LoadOptions,
   budget: StorageBudget,
 ): Promise<LoadedData> {
@@ -95,18 +115,34 @@ async function loadFiles(
   const { uses = { labels: Object.keys(spec.inputs), tables: [] }, rowSpan = rowSpanOf(data) } = options;
   const list = (set: FileSet = []): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
   const files = await list(data.train);
-  const validationFiles = typeof data.validation === "number" ? [] : await list(data.validation);
+  const validationFiles = isHoldOut(data.validation) ? [] : await list(data.validation);
   const testFiles = await list(data.test);
   checkRereadable([...files.filter((_, file) => ownsFile(shard, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
-  const fraction = typeof data.validation === "number" ? holdOut(data.validation, seed, rowSpan) : undefined;
   const inputs = Object.keys(spec.inputs);
+  // A resumed run reads the files again, so that a change in them shows in the digest of its rows.
+  const joins = await readJoins(spec);
+  const heldOut = await chooseHeldOut({ ...data, joins }, files, seed, rowSpan);
   const pretrained = Object.entries(uses.pretrained ?? {}).map(([name, { encoding }]) => [name, encoding] as const);
   const marks = new ColumnMarks(spec, given ?? Object.fromEntries(pretrained), !given);
-  const context = { spec, inputs, uses, files, shard, holdOut: fraction, badRows, marks, budget, constrain, onRead };
+  const context = {
+    spec,
+    inputs,
+    uses,
+    files,
+    shard,
+    joins,
+    holdOut: heldOut,
+    badRows,
+    marks,
+    budget,
+    constrain,
+    onRead,
+  };
   const training = await readTraining(context, given);
-  const { encoding, constraints, train, notes, ids } = training;
+  const { constraints, train, notes, ids } = training;
+  const encoding = given ?? withJoins(training.encoding, joins);
 
   async function read(some: readonly Files[], role: DataRole): Promise<Dataset> {
     const later = { ...transformContext(spec, encoding, { inputs, constraints, badRows, onRead }), notes };

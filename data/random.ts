@@ -36,7 +36,7 @@ export function randomRows(
   for (const [name, store] of Object.entries(stores)) {
     const values = store.add(store.rowSize, count);
     const input = { name, options: spec.inputs[name] };
-    typeOf(encoding[name]).randomize(values, encoding[name], new Random(seed, "data", name), input, skew);
+    typeOf(encoding[name]).randomize!(values, encoding[name], new Random(seed, "data", name), input, skew);
     for (const range of constraints) {
       if (range.input !== name || !("atLeast" in range)) continue;
       values.forEach((value, i) => (values[i] = Math.min(Math.max(value, range.atLeast), range.atMost ?? Infinity)));

@@ -4,7 +4,7 @@ import { UsageError } from "../files/index.js";
 import type { Constraint } from "../gradientmachine/index.js";
 import type { BadRows } from "./bad-rows.js";
 import { type Cell, CellError, type Row } from "./cells/cell.js";
-import { ColumnFinder, type SavedColumns } from "./cells/columns.js";
+import { ColumnFinder, type Join, type SavedColumns } from "./cells/columns.js";
 import { inferMarks, type NumberColumn, type NumberRows } from "./cells/decimal-marks.js";
 import type { ColumnMarks } from "./column-marks.js";
 import { fetchFiles } from "./fetch.js";
@@ -41,6 +41,7 @@ export interface ReadContext extends RowSelection {
   readonly encoding?: Encoding;
   readonly badRows: BadRows;
   readonly marks: ColumnMarks;
+  readonly joins: readonly Join[];
   /** Whether the files are not the training ones, and so may have another format. */
   readonly isEvalData?: boolean;
   /** Receives lines for the user on how each file was read. */
@@ -128,7 +129,7 @@ export async function* readInputs(files: readonly Files[], context: ReadContext)
   const { encoding, marks } = context;
   let columns: NumberRows["columns"] | undefined;
   async function* again(): AsyncGenerator<NumberRows> {
-    for await (const { chunk } of readAligned(files, { ...context, notes: undefined }))
+    for await (const { chunk } of readAligned(files, { ...context, notes: undefined, omissions: undefined }))
       yield { chunk, columns: columns! };
   }
   const all = areRereadable(files) ? again : undefined;
@@ -161,6 +162,7 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
         first ??= { table, columns, layout: createLayout(context, table, found) };
         align = aligner({ ...first.table, delimiter: table.delimiter }, first.columns, columns);
         notes?.push(...(table.notes ?? []));
+        if (context.isForPrediction) context.omissions?.push(...(table.omissions ?? []));
       }
       yield new BoundChunk(align(chunk), first!.layout, { file, index, offset }, badRows);
       offset += chunk.rows.length;
@@ -172,10 +174,16 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
 }
 
 /** Text windows use the saved model's token rule, so they count tokens as its text inputs do. */
-function readOptionsOf({ spec: { data }, encoding = {}, isForPrediction }: ReadContext): ReadOptions {
+function readOptionsOf({ spec: { data }, encoding = {}, isForPrediction, joins, marks }: ReadContext): ReadOptions {
   const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
   const isOfWords = data.format === "text" && data.tokens === "words";
-  return { ...data, isForPrediction, ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }) };
+  return {
+    ...data,
+    isForPrediction,
+    joins,
+    isTraining: marks.isTraining,
+    ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }),
+  };
 }
 
 /** Resolves each input's columns from the saved encoding, else from the `first` training file, else from the job. */

@@ -5,13 +5,14 @@ import { isSequence } from "../gradientmachine/index.js";
 import { isMapping } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/cell.js";
-import { type Column, ColumnFinder, type SavedColumns } from "./cells/columns.js";
+import { type Column, ColumnFinder, type Join, type SavedColumns } from "./cells/columns.js";
 import { createStores, type EncodedRows, RowEncoder, transformContext } from "./encode.js";
 import { fetchFiles } from "./fetch.js";
 import type { Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";
 import { cellOf, createChunk } from "./formats/values.js";
 import { columnsOf, type Encoding, type InputOptions, specOf } from "./inputs/index.js";
+import { joinRecord, joinsOfRecords } from "./joins.js";
 import { BoundChunk, createLayout, type InputLayout, type RowSelection } from "./read.js";
 import { concatRows } from "./rows.js";
 import type { DataSpec } from "./spec.js";
@@ -29,8 +30,12 @@ type CellConverter = (value: unknown, place: string) => Cell;
 
 /** Each row is read as the only row of a file would be, so none changes how another is read. */
 export class RecordEncoder {
+  /** The columns that a row must have. */
   readonly columns: readonly ColumnUse[];
-  /** Every row is laid out as `columns` are, so that the inputs' encoders are made only once. */
+  /** Those that it may have, in place of the cells that the model has saved for its keys. */
+  readonly joinedColumns: readonly string[];
+  readonly #joins: readonly Join[];
+  /** Every row is laid out as the inputs' columns are, so that the inputs' encoders are made only once. */
   readonly #table: Table & { names: string[] };
   readonly #layout: InputLayout;
   readonly #converters: CellConverter[];
@@ -58,15 +63,21 @@ export class RecordEncoder {
         return readers.get(name)!.position;
       }),
     );
-    this.columns = Array.from(readers, ([name, { input }]) => ({
+    const columns = Array.from(readers, ([name, { input }]) => ({
       name,
       type: encoding[input].type,
       sequence: isSequence(specOf(spec.inputs[input], encoding[input])),
     }));
-    this.#converters = this.columns.map((column) => createConverter(column, spec, arePrompts));
-    const names = this.columns.map(({ name }) => String(name));
+    this.#converters = columns.map((column) => createConverter(column, spec, arePrompts));
+    const names = columns.map(({ name }) => String(name));
     this.#table = { source: "rows", names, width: names.length, isEndless: true };
     const context = transformContext(spec, encoding, selection);
+    this.#joins = read.flatMap(joinsOfRecords);
+    this.joinedColumns = this.#joins.flatMap((join) => join.columns.map(({ name }) => name));
+    const keys = [...new Set(this.#joins.map(({ on }) => on))].filter((name) => !readers.has(name));
+    this.columns = [...columns, ...keys.map((name) => ({ name, type: "ids", sequence: false }) as const)].filter(
+      ({ name }) => !this.joinedColumns.includes(String(name)),
+    );
     this.#layout = createLayout(context, this.#table, { positions, placements: read, kept: [] });
     this.#encoder = new RowEncoder(context);
   }
@@ -78,7 +89,7 @@ export class RecordEncoder {
   /** `first` is the number of rows before these, for messages. Throws UsageError for a bad one. */
   async encode(records: readonly object[], first: number): Promise<Rows & Pick<EncodedRows, "unknown">> {
     const locate = (row: number): string => `row ${first + row + 1}`;
-    const rows = records.map((record, row) => this.#cellsOf(record, locate(row)));
+    const rows = records.map((record, row) => this.#cellsOf(joinRecord(record, this.#joins, locate(row)), locate(row)));
     const place = { file: "rows", index: 0, offset: first };
     const whole = new BoundChunk(createChunk(this.#table, rows, locate), this.#layout, place, new BadRows());
     const pieces: EncodedRows[] = [];

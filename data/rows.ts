@@ -161,3 +161,22 @@ type InputRows = Values | Sequences;
 function mapInputs({ values }: Rows, count: number, map: (input: InputRows, name: string) => InputRows): Rows {
   return { count, values: Object.fromEntries(Object.entries(values).map(([name, input]) => [name, map(input, name)])) };
 }
+
+/** The same rows, in pieces of which all but the last have a multiple of `size`. */
+export async function* inMultiplesOf(size: number, pieces: AsyncIterable<Rows>): AsyncGenerator<Rows> {
+  let rest: Rows | undefined;
+  for await (const piece of pieces) {
+    const rows = rest ? concatRows([rest, piece]) : piece;
+    const end = rows.count - (rows.count % size);
+    if (end > 0) yield sliceRows(rows, 0, end);
+    // A copy, since a piece is valid only until the next.
+    rest =
+      end < rows.count
+        ? gatherRows(
+            rows,
+            Uint32Array.from({ length: rows.count - end }, (_, i) => end + i),
+          )
+        : undefined;
+  }
+  if (rest) yield rest;
+}

@@ -6,7 +6,7 @@ import { limits } from "./limits.js";
 import { resized } from "./rows.js";
 
 export type Values = HostArray;
-/** Only a sparse input has empty rows. */
+/** Only a sparse input, and a history with `keep: last`, have empty rows. */
 export type { Sequences };
 
 export interface Rows {

@@ -90,9 +90,10 @@ export function axesOf(network: Network): Axes {
     }
   }
 
-  for (const { name, options, cost, layers, size } of network.objectives) {
+  for (const { name, labelName, cost, layers, size } of network.objectives) {
+    if (cost.label === "item") continue;
     const costOwn = tensors.filter((spec) => isWithin(spec.name, name) && !network.layerWith(spec.name));
-    axes.values.push(...costOwn.map(({ name: tensor }) => ({ tensor, axis: 0, input: options.label })));
+    axes.values.push(...costOwn.map(({ name: tensor }) => ({ tensor, axis: 0, input: labelName })));
     // A cost that has a weight for each class reads a hidden layer.
     if (costOwn.some(({ name: tensor }) => tensor.endsWith(".weight"))) continue;
     const first = Number(cost.aligns ?? false);
@@ -100,10 +101,10 @@ export function axesOf(network: Network): Axes {
     const offset = width === first + size ? first : undefined;
     for (const { name: layer, sources, options: own } of headOf(nodes, layers[0])) {
       const isFollowed = own.type === "fc" || (keepsIndices(own) && sources.every((source) => isLayer(nodes, source)));
-      if (!isFollowed) axes.positional.push({ layer, input: options.label, of: "values" });
+      if (!isFollowed) axes.positional.push({ layer, input: labelName, of: "values" });
       else
         for (const tensor of tensorsByOutput(layer, own.type, width))
-          axes.values.push({ tensor, axis: 0, input: options.label, offset });
+          axes.values.push({ tensor, axis: 0, input: labelName, offset });
     }
   }
   return axes;

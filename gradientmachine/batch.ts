@@ -1,6 +1,10 @@
 // A model's inputs, and a batch of them on the host.
 
-import { type HostArray, nextPowerOfTwo, type Shape } from "../compute/index.js";
+import { hashWords, type HostArray, nextPowerOfTwo, type Shape } from "../compute/index.js";
+import type { Transform } from "./transform.js";
+
+/** Marks a slot that holds no id, and a row that lacks its class. It reads some row, and gives it no gradient. */
+export const NO_ID = 2 ** 32 - 1;
 
 export type InputSpec =
   | {
@@ -13,13 +17,21 @@ export type InputSpec =
       readonly normalize?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
       /** For each value of a row: what was subtracted as it was read, and what the rest was divided by. */
       readonly standardized?: { readonly mean: readonly number[]; readonly deviation: readonly number[] };
+      /** What the numbers were put through as they were read, before they were standardized. */
+      readonly transform?: Transform;
+      /** The name of each value's column, if each has one. */
+      readonly columns?: readonly string[];
       readonly sequence?: boolean;
+      /** Whether a row may lack this label. All its values are then NaN. */
+      readonly optional?: boolean;
     }
   | {
       readonly type: "class";
       readonly classes: number;
       readonly names?: readonly string[];
       readonly sequence?: boolean;
+      /** Whether a row may lack this label. Its class is then `NO_ID`. */
+      readonly optional?: boolean;
     }
   /** A row is its entries, as `Sequences` of width 2: a feature, ascending within the row, and the bits of its float32. */
   | { readonly type: "sparse"; readonly size: number; readonly names?: readonly string[] }
@@ -63,6 +75,8 @@ export interface Batch {
   readonly rows: number;
   /** Each row's number, counted from its position's `firstRow`, if they are not 0, 1, 2 and so on. Noise depends on it. */
   readonly rowNumbers?: Uint32Array;
+  /** The rows' own values, if some of `values` have been shuffled among them. Groups and seen items go by these. */
+  readonly unshuffled?: Batch["values"];
 }
 
 /** A slice's step, the index of its first row in the global batch, and that batch's size. */
@@ -72,10 +86,33 @@ export interface SlicePosition {
   readonly batchRows: number;
   /** What each cost is divided by, for a network that `weighsRows`. */
   readonly totals?: readonly number[];
+  /** For a retrieval cost: an item's share of the training data, by its `keyAt`. */
+  readonly shareOf?: (item: number) => number;
 }
 
 export function isSequence(spec: InputSpec): boolean {
   return spec.type === "ids" ? spec.count === undefined : spec.type !== "sparse" && spec.sequence === true;
+}
+
+/** Whether an input has one class or id for each row or token. */
+export const isOneId = (spec: InputSpec): boolean =>
+  spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
+
+/** A number that identifies id number `at` of an input. It holds 53 of a key's 64 bits, and a smaller id is itself. */
+export function keyAt(spec: InputSpec, input: Batch["values"][string], at: number): number {
+  const ids = "starts" in input ? input.values : input;
+  if (spec.type !== "ids" || !spec.keyColumns) return ids[at];
+  const high = ids[2 * at + 1];
+  return ids[2 * at] + (high < 2 ** 21 ? high : hashWords(0, high) >>> 11) * 2 ** 32;
+}
+
+/** The `keyAt` of each of a row's ids. */
+export function keysInRow(spec: InputSpec, input: Batch["values"][string], row: number): number[] {
+  const count = (spec.type === "ids" && spec.count) || 1;
+  const [first, end] = "starts" in input ? input.starts.subarray(row, row + 2) : [row * count, (row + 1) * count];
+  const keys: number[] = [];
+  for (let at = first; at < end; at++) keys.push(keyAt(spec, input, at));
+  return keys;
 }
 
 /** The length of the longest sequence, or 0 if there is none. */

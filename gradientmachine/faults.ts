@@ -13,26 +13,26 @@ import { layerNodesIn, type Node } from "./wiring.js";
 
 /** Finds an output that can see the token that it should predict. `copies` are inputs with the label's data. */
 export function labelLeakIn(
-  { options, path, label, cost, size, layers }: Objective,
+  { options, path, labelName, label, cost, size, layers }: Objective,
   nodes: readonly Node[],
   graph: Graph,
   copies: readonly string[],
 ): ModelError | undefined {
-  if (!isSequence(label) || options.autoencoder) return undefined;
+  if (!isSequence(label) || options.autoencoder || cost.label === "item") return undefined;
   const isNarrower = (name: string): boolean =>
     label.type === "dense" && t.product(graph.value(name).tensor.shape.slice(1)) < size;
   for (const layer of layers) {
-    for (const input of [options.label, ...copies]) {
+    for (const input of [labelName, ...copies]) {
       const receptiveField = receptiveFieldOf(nodes, input, layer, isNarrower);
       // A cost of whole sequences lets each token's output act on all the others.
       if (!receptiveField.some(([from, to]) => cost.perSequence || (from <= 0 && to >= 0))) continue;
-      const route = input === options.label ? "" : `, through ${input}`;
+      const route = input === labelName ? "" : `, through ${input}`;
       const remedy = cost.perSequence
         ? `${options.type} scores whole sequences, so no delay layer can hide it`
         : "Put a delay layer between, and let no later layer look ahead";
       return new ModelError(
         [...path, "label"],
-        `layer ${layer} can see the token of ${options.label} that it should predict${route}. ${remedy}; ` +
+        `layer ${layer} can see the token of ${labelName} that it should predict${route}. ${remedy}; ` +
           "or if it is meant to give its input back, give this cost `autoencoder: true`",
       );
     }

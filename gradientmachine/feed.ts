@@ -3,14 +3,11 @@
 
 import * as t from "../compute/index.js";
 import type { TableConfig } from "../optimizers/index.js";
-import { type Batch, type InputSpec, isSequence, type Sequences, type SlicePosition } from "./batch.js";
+import { type Batch, type InputSpec, isSequence, keyAt, NO_ID, type Sequences, type SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
-import { channelsLast, type Ids, type Items, type Value } from "./rows.js";
+import { channelsLast, type Ids, type Items, perRow, type Value } from "./rows.js";
 import { sparseRows } from "./sparse.js";
 import { TableLookups } from "./table-lookups.js";
-
-/** Marks a slot that holds no id. It reads some row, and gives it no gradient. */
-const NO_ID = 2 ** 32 - 1;
 
 const POSITION_FIELDS = ["rows", "step", "firstRow", "batchRows"] as const;
 
@@ -84,6 +81,37 @@ export class Feed {
     return variable;
   }
 
+  /** The `columns` of `x`, [items, width], in their order. */
+  pickColumns(x: t.Tensor, columns: readonly number[]): t.Tensor {
+    return t.transpose(this.constantIds(columns).lookUp(t.transpose(x)));
+  }
+
+  /**
+   * For each row or token of an input of items, [items, 1]: a number that only equal items share, and the logarithm of
+   * the item's share of the training data.
+   */
+  itemStatistics(input: string): { numbers: t.Tensor; logShares: t.Tensor } {
+    const count = this.input(input).items.validMask.size;
+    const both = this.#upload([count, 2], "f32", ({ values: { [input]: from }, rows }, { shareOf }) => {
+      const ids = "starts" in from ? from.starts[rows] : rows;
+      const values = new Float32Array(2 * ids);
+      const numbers = new Map<number, number>();
+      for (let at = 0; at < ids; at++) {
+        const key = keyAt(this.inputs[input], from, at);
+        if (!numbers.has(key)) numbers.set(key, numbers.size);
+        values[2 * at] = numbers.get(key)!;
+        values[2 * at + 1] = Math.log(shareOf?.(key) ?? 1);
+      }
+      return this.scatterToItems(
+        new Float32Array(2 * count),
+        count,
+        "starts" in from ? { ...from, values } : values,
+        rows,
+      );
+    });
+    return { numbers: t.slice(both, 1, 0, 1), logShares: t.slice(both, 1, 1, 1) };
+  }
+
   /** Ids [1, count] that are drawn anew for each step, and are the same for all its slices. */
   draw(key: number, count: number, draw: (random: t.Random) => number): Ids {
     return this.uploadIds([1, count], (ids, _, { step }) => {
@@ -130,6 +158,10 @@ export class Feed {
     return this.steps;
   }
 
+  protected constantIds(values: readonly number[]): Ids {
+    return this.uploadIds([1, values.length], (ids) => ids.set(values));
+  }
+
   /** Visits each token of a batch, with its index among the items, which go step by step. */
   #eachToken(starts: Uint32Array, rows: number, visit: (token: number, item: number) => void): void {
     for (let row = 0; row < rows; row++) {
@@ -154,7 +186,9 @@ export class Feed {
       const [below, width = 1] =
         spec.type === "class" ? [spec.classes] : [spec.keyColumns ? Infinity : spec.below, spec.count];
       const ids = this.uploadIds([count, width], below === Infinity ? () => {} : place);
-      return { tensor: ids.numbers, items, raw: ids.words, ids: { ...ids, input: name, below } };
+      const isPresent = spec.type === "class" && spec.optional ? t.less(ids.numbers, below) : undefined;
+      const tensor = isPresent ? t.where(isPresent, ids.numbers, 0) : ids.numbers;
+      return { tensor, items, isPresent, raw: ids.words, ids: { ...ids, input: name, below } };
     }
     const shape = [count, ...spec.shape];
     let buffer: t.HostArray | undefined;
@@ -164,7 +198,12 @@ export class Feed {
       return place(buffer.fill(0), batch);
     });
     const tensor = t.div(channelsLast(raw), spec.divideBy);
-    if (!spec.normalize) return { tensor, items, raw };
+    if (spec.optional) {
+      const isPresent = t.isFinite(t.slice(t.reshape(raw, [count, raw.size / count]), 1, 0, 1));
+      return { tensor: t.where(perRow(isPresent, tensor), tensor, 0), items, isPresent, raw };
+    }
+    if (!spec.normalize)
+      return { tensor, items, raw, isOfLevels: spec.transform?.type === "quantile" && !spec.standardized };
     const [mean, deviation] = [spec.normalize.mean, spec.normalize.deviation].map((byChannel) =>
       this.constant([byChannel.length], (i) => byChannel[i]),
     );

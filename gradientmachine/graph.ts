@@ -9,7 +9,7 @@ import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
 import type { Signature, StatisticUpdate, TableStorage } from "./layers/layer.js";
 import { cutWindow } from "./layers/window.js";
-import { describeRow, type Items, overTime, perRow, type Value } from "./rows.js";
+import { describeRow, type Items, overTime, perRow, sharedFieldSize, type Value } from "./rows.js";
 import type { GroupNode, LayerNode, Memory, Node } from "./wiring.js";
 
 /** A tensor that is saved with the model. */
@@ -99,6 +99,7 @@ export class Graph {
       isFrozen: (part) => bindings.isFrozen(named(part)),
       noise: (shape) => items.noise(key, shape),
       constant: (shape, value) => feed.constant(shape, value),
+      pickColumns: (x, columns) => feed.pickColumns(x, columns),
       output: (part, tensor) => this.#values.set(named(part), { tensor, items }),
       addConstraint: (constraint) => this.constraints.push(constraint),
       refuse: createRefuse(name, path),
@@ -122,9 +123,9 @@ export class Graph {
   #build(nodes: readonly Node[]): void {
     for (const node of nodes.filter(({ name }) => this.wanted.has(name))) {
       t.labelled(`layer ${node.name}`, () => {
-        const { tensor, items } = "step" in node ? this.#group(node) : this.#formula(node);
+        const { tensor, items, fieldSize } = "step" in node ? this.#group(node) : this.#formula(node);
         const inputs = this.calls.get(node.name)?.inputs ?? [];
-        this.#values.set(node.name, { tensor: this.#autocast.activate(node, inputs, tensor), items });
+        this.#values.set(node.name, { tensor: this.#autocast.activate(node, inputs, tensor), items, fieldSize });
       });
     }
   }
@@ -145,7 +146,8 @@ export class Graph {
     const tensors = inputs.map(({ tensor }) => tensor);
     const tensor = definition.build(tensors, this.createContext(name, path, inputs), options);
     this.calls.set(name, { inputs, result: tensor });
-    return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items };
+    const fieldSize = definition.fieldSize?.(options) ?? (definition.passthrough && sharedFieldSize(inputs));
+    return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items, fieldSize };
   }
 
   /** The step's layers are built once, over all tokens. The loop finds which of their tensors must wait for a memory. */
@@ -224,8 +226,11 @@ function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names 
   };
   const { length } = inputs;
   if (names) expect(length === names.length, `the inputs [${names.join(", ")}], found ${length}`);
-  else expect(takes === "several" || length === 1, `one input, found ${length}; join them first with concat or add`);
-  if (takes === "ids") return expect(inputs[0].ids !== undefined, "an ids, text or class input, found numbers");
+  else if (takes === "ids") {
+    expect(inputs[0].ids !== undefined, "an ids, text or class input, found numbers");
+    const isWeighted = length === 2 && !inputs[1].ids;
+    return expect(length === 1 || isWeighted, `one input of ids, or that and their weights, found ${length} inputs`);
+  } else expect(takes === "several" || length === 1, `one input, found ${length}; join them first with concat or add`);
   const allowsIds = inputs.every(({ ids }, i) => !ids || takesIds?.includes(i));
   expect(allowsIds, "numbers, found ids; put an embedding between");
   const hasKeys = inputs.some(({ ids }) => ids?.below === Infinity);

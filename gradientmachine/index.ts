@@ -1,10 +1,13 @@
 export { type Axes, axesOf, type Segment } from "./axes.js";
-export { evaluatorOf } from "./evaluators/index.js";
+export { evaluatorOf, type RankedRow } from "./evaluators/index.js";
 export {
   type Batch,
   type Constraint,
   type InputSpec,
   isSequence,
+  keyAt,
+  keysInRow,
+  NO_ID,
   lengthsIn,
   longestIn,
   paddedLength,
@@ -12,6 +15,7 @@ export {
   type SlicePosition,
 } from "./batch.js";
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
+export { labelOf } from "./costs/index.js";
 export type { CostCode } from "./costs/custom.js";
 export { BlockSchemaError, ModelError } from "./errors.js";
 export type { Graph, TableSpec, TensorSpec } from "./graph.js";
@@ -20,14 +24,17 @@ export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
 export { Feed } from "./feed.js";
 export { type InputKinds, modelShape } from "./model-options.js";
-export { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf, type Value } from "./rows.js";
-export { GradientMachine } from "./machine.js";
+export { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf, type Ids, type Value } from "./rows.js";
+export { type ForwardStep, GradientMachine } from "./machine.js";
 export { type InputReaders, readersOf } from "./input-uses.js";
 export { Network } from "./network.js";
 export { formatLayerShape, type LayerOutline, outlineOf } from "./outline.js";
-export { lastTokenPredictor, type RowOutput, predictor } from "./prediction.js";
-export type { Scaling } from "./scaling.js";
-export { type Decisions, type Observation, Scorer, type Scores } from "./scoring.js";
+export { type HeadOutput, lastTokenPredictor, type RowOutput, predictor } from "./prediction.js";
+export type { Objective } from "./objective.js";
+export type { Retrieval } from "./retrieval.js";
+export { inOwnUnits, type Scaling, scalingOf } from "./scaling.js";
+export { applyTransform, countBelow, type Transform, undoTransform } from "./transform.js";
+export { type Decisions, type Observation, Scorer, type Scores, type ScoringContext } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
 export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";

@@ -19,7 +19,10 @@ export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders
   for (const { name, sources, options } of nodes) {
     if (!("capacity" in options && options.capacity)) continue;
     const table = rules.ownerOf(`${name}.weight`);
-    tables.set(table, [...(tables.get(table) ?? []), ...sources.filter((source) => Object.hasOwn(inputs, source))]);
+    tables.set(table, [
+      ...(tables.get(table) ?? []),
+      ...sources.slice(0, 1).filter((source) => Object.hasOwn(inputs, source)),
+    ]);
   }
   const layers = new Map(Object.keys(inputs).map((input) => [input, firstWeighted(nodes, input)]));
   return { tables: [...tables.values()], layers };

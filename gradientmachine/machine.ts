@@ -3,7 +3,7 @@
 import * as t from "../compute/index.js";
 import { BlockVector } from "../optimizers/index.js";
 import type { PlacedParameter, TableConfig, TableLookup } from "../optimizers/index.js";
-import { type Batch, longestIn, maxEntriesIn, paddedLength } from "./batch.js";
+import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
 import { Feed } from "./feed.js";
@@ -18,7 +18,7 @@ import { flattenRows, type Value } from "./rows.js";
 export type ForwardStep = (
   batch: Batch,
   firstRow?: number,
-  onUnknown?: (input: string, indices: readonly number[]) => void,
+  options?: Pick<SlicePosition, "shareOf"> & { onUnknown?: (input: string, indices: readonly number[]) => void },
 ) => Promise<Column[]>;
 
 /** Fills a lookup's rows. Outside training, it returns which keys have one. */
@@ -97,9 +97,9 @@ export class GradientMachine {
       }));
       return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
-    return async (batch, firstRow = 0, onUnknown) => {
+    return async (batch, firstRow = 0, { shareOf, onUnknown } = {}) => {
       const [feed, { program, results }] = await getProgram(longestIn(batch), batch);
-      feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows }, this.shards);
+      feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows, shareOf }, this.shards);
       for (const selection of feed.tables.selections) {
         for (const lookup of selection.lookups) {
           const found = (await this.pull(lookup, false))!;

@@ -3,10 +3,10 @@
 import * as t from "../compute/index.js";
 import { ParameterLayout, paramOptionsSchema } from "../optimizers/index.js";
 import { JointAugmentation } from "./joint-augmentation.js";
-import { type Batch, type Constraint, type InputSpec, isSequence } from "./batch.js";
+import { type Batch, type Constraint, type InputSpec, isOneId, isSequence } from "./batch.js";
 import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
 import { expectOneOf, ModelError, type Path } from "./errors.js";
-import { type Evaluator, evaluatorOf } from "./evaluators/index.js";
+import { type Evaluator, evaluatorOf, groupOf } from "./evaluators/index.js";
 import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
 import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
@@ -15,6 +15,7 @@ import { type ModelOptions, wire } from "./model-options.js";
 import { Objective, type ObjectiveOutput } from "./objective.js";
 import { ParameterRules } from "./parameters.js";
 import { receptiveFieldOf } from "./receptive-field.js";
+import { type Retrieval, retrievalOf } from "./retrieval.js";
 import { isWithin, type LayerNode, layerNodesIn, type Node, Wiring } from "./wiring.js";
 
 /** Where a graph finds the model's tensors, by the name of the one that owns the values. */
@@ -44,6 +45,9 @@ export class Network {
   readonly layout: ParameterLayout;
   /** The costs, of which the first gives the prediction. */
   readonly objectives: readonly Objective[];
+  /** The costs whose outputs a prediction gives: the first, and those with a `name` that need no label to predict. */
+  readonly heads: readonly Objective[];
+  readonly retrieval?: Retrieval;
   readonly evaluators: readonly (Evaluator & { readonly objective: Objective })[];
   readonly constraints: Constraint[] = [];
   /** Settings that are allowed but seldom meant. */
@@ -69,7 +73,7 @@ export class Network {
     copiesOf: (input: string) => readonly string[] = () => [],
   ) {
     const costs = [model.cost].flat();
-    const kinds = Object.entries(inputs).map(([name, spec]) => [name, { type: spec.type, sequence: isSequence(spec) }]);
+    const kinds = Object.entries(inputs).map(([name, spec]) => [name, { ...spec, sequence: isSequence(spec) }]);
     this.#wiring = wire(model, Object.fromEntries(kinds));
     this.#rules = new ParameterRules(model.parameters);
     this.augmentation = new JointAugmentation(this.#wiring, (name, augmentation) => {
@@ -83,14 +87,20 @@ export class Network {
       throw new ModelError([...this.objectives[0].path, "weight"], "expected a cost with a weight above 0");
     this.#wiring.checkUse(this.objectives.flatMap(({ layers }) => layers));
     const names = this.objectives.map(({ name }) => name);
-    this.evaluators = model.evaluators.map(evaluatorOf).map((evaluator, i) => {
+    const evaluators = model.evaluators.map(evaluatorOf);
+    this.evaluators = evaluators.map((evaluator, i) => {
       const { cost } = evaluator.options;
       const path = ["evaluators", i, "cost"];
       const chosen = cost === undefined ? 0 : names.indexOf(expectOneOf(path, cost, names, "the name of a cost"));
       if (cost !== undefined && names.lastIndexOf(cost) > chosen)
         throw new ModelError(path, `several costs are named ${cost}; give each its own \`name\``);
-      return { ...evaluator, objective: this.objectives[chosen] };
+      const isShared = evaluators.some((other) => other.name === evaluator.name && other.options.cost !== cost);
+      const name =
+        isShared && evaluator.options.name === undefined ? `${names[chosen]}.${evaluator.name}` : evaluator.name;
+      return { ...evaluator, name, objective: this.objectives[chosen] };
     });
+    this.generates = this.#seesOnlyEarlierTokens(this.objectives[0]);
+    this.heads = this.#findHeads();
 
     const { graph, parameters, statistics, tables } = this.#dryRun(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
@@ -112,7 +122,7 @@ export class Network {
       })),
       tables.map((spec) => this.#rules.shapeOf(spec)),
     );
-    this.generates = this.#seesOnlyEarlierTokens(this.objectives[0]);
+    this.retrieval = retrievalOf(this);
     this.customUses = [...customLayersIn(this.nodes, graph), ...customCostsIn(this.objectives, graph)];
     this.formulaDigests = digestsOf(this.customUses);
     this.faults = [
@@ -120,7 +130,7 @@ export class Network {
       ...this.customUses.map(({ fault }) => fault),
       ...this.objectives.flatMap((objective) => [
         secondActivationIn(objective, this.nodes, this.customUses),
-        labelLeakIn(objective, this.nodes, graph, copiesOf(objective.options.label)),
+        labelLeakIn(objective, this.nodes, graph, copiesOf(objective.labelName)),
       ]),
     ].filter((fault) => fault !== undefined);
   }
@@ -152,14 +162,19 @@ export class Network {
   }
 
   /** The inputs that `layers` read: by default, all that a prediction needs. */
-  featuresOf(layers: readonly string[] = this.objectives[0].layers): string[] {
+  featuresOf(layers: readonly string[] = this.predictingLayers): string[] {
     const used = this.#wiring.ancestry(layers);
     return Object.keys(this.inputs).filter((name) => used.has(name));
   }
 
+  /** The layers that the heads read. */
+  get predictingLayers(): string[] {
+    return this.heads.flatMap(({ layers }) => layers);
+  }
+
   /** The nodes that a prediction runs, in order. */
   get predictingNodes(): Node[] {
-    const used = this.#wiring.ancestry(this.objectives[0].layers);
+    const used = this.#wiring.ancestry(this.predictingLayers);
     return this.nodes.filter(({ name }) => used.has(name));
   }
 
@@ -168,11 +183,15 @@ export class Network {
     return this.#rules.ownerOf(tensor);
   }
 
+  /** The inputs that the costs need. */
+  get costInputs(): string[] {
+    return [...new Set(this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]))];
+  }
+
   /** The inputs that the costs and the evaluators need. */
   get scoredInputs(): string[] {
-    const groups = this.evaluators.flatMap(({ options }) => ("group" in options && options.group) || []);
-    const inputs = this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]);
-    return [...new Set([...inputs, ...groups])];
+    const groups = [...this.evaluators.map(groupOf), this.retrieval?.user].filter((name) => name !== undefined);
+    return [...new Set([...this.costInputs, ...groups])];
   }
 
   /** A graph of `layers`, which by default are those that the costs read. */
@@ -266,22 +285,51 @@ export class Network {
         throw new ModelError(path, `another score is named ${name} too; give this one a \`name\``);
       const accepts = definition.accepts?.({ size: objective.size, names: objective.classNames }, options) ?? true;
       const hasItems = !definition.ofSequences || costOutput.items.sequence;
-      if (!accepts || !hasItems || !definition.observe(costOutput, label, options))
+      const suits = definition.observe
+        ? definition.observe(costOutput, label, options)
+        : objective.cost.label === "item";
+      if (!accepts || !hasItems || !suits)
         throw new ModelError(path, `${options.type} needs ${definition.needs}, but ${objective.summary}`);
-      if (!("group" in options) || options.group === undefined) continue;
+      const group = groupOf(evaluator);
+      if (group === undefined && definition.needsGroup && !costOutput.items.sequence)
+        throw new ModelError([...path, "group"], "expected the column that puts rows in groups, such as the user");
+      if (group === undefined) continue;
       if (costOutput.items.sequence)
         throw new ModelError([...path, "group"], "expected no group, since the tokens of each row are one already");
-      const keys = Object.keys(this.inputs).filter((input) => isKey(this.inputs[input]));
-      expectOneOf([...path, "group"], options.group, keys, "an input of one class or id for each row");
+      const keys = Object.keys(this.inputs).filter(
+        (input) => isOneId(this.inputs[input]) && !isSequence(this.inputs[input]),
+      );
+      expectOneOf([...path, "group"], group, keys, "an input of one class or id for each row");
     }
   }
 
-  #seesOnlyEarlierTokens({ options: { label }, cost, layers: [layer] }: Objective): boolean {
+  #findHeads(): Objective[] {
+    const [first, ...others] = this.objectives;
+    const given = this.featuresOf(first.layers);
+    const isLabel = (input: string): boolean =>
+      this.objectives.some(({ options }) => "label" in options && options.label === input);
+    const named = others.filter(
+      ({ options, layers }) =>
+        options.name !== undefined &&
+        options.head !== false &&
+        this.featuresOf(layers).every((input) => given.includes(input) || !isLabel(input)),
+    );
+    const heads = this.generates ? [first] : [first, ...named];
+    const twin = heads.find(({ name }, i) => heads.findIndex((other) => other.name === name) < i);
+    if (twin) throw new ModelError([...twin.path, "name"], `another head is named ${twin.name} too`);
+    const sampled = heads.length > 1 && this.objectives.find(({ samplingWeightOf }) => samplingWeightOf);
+    if (sampled)
+      throw new ModelError(
+        [...sampled.path, "negativesKept"],
+        "would leave the other heads uncalibrated; give each cost a `rowWeight` that counts the rows which a kept one stands for",
+      );
+    return heads;
+  }
+
+  #seesOnlyEarlierTokens({ labelName: label, cost, layers: [layer] }: Objective): boolean {
+    if (cost.label === "item") return false;
     if (!isSequence(this.inputs[label]) || this.inputs[label].type === "dense" || cost.perSequence) return false;
     const field = receptiveFieldOf(this.nodes, label, layer);
     return field.length > 0 && field.every(([, to]) => to < 0);
   }
 }
-
-const isKey = (spec: InputSpec): boolean =>
-  spec.type === "ids" ? spec.count === 1 : spec.type === "class" && !spec.sequence;

@@ -4,13 +4,22 @@
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
 import type { JointAugmentation, CropTarget } from "./joint-augmentation.js";
-import { type Batch, type Constraint, type InputSpec, isSequence, type Sequences } from "./batch.js";
-import { type Cost, type CostContext, costOf, type CostOptions, type CostOutput, pick } from "./costs/index.js";
+import { type Batch, type Constraint, type InputSpec, isOneId, isSequence, NO_ID, type Sequences } from "./batch.js";
+import {
+  type Cost,
+  type CostContext,
+  costOf,
+  type CostOptions,
+  type CostOutput,
+  labelOf,
+  pick,
+} from "./costs/index.js";
 import { expectOneOf, ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
-import { largestScale, type Scaling, scalingOf } from "./scaling.js";
+import { type Scaling, scalingOf } from "./scaling.js";
+import { undoTransformInGraph } from "./transform.js";
 import type { Wiring } from "./wiring.js";
 
 /** A cost's output, with the items that it has a row for. */
@@ -20,6 +29,7 @@ const KINDS = {
   class: "a class input",
   dense: "a dense input (or classes with `multiple`)",
   either: "a class or a dense input",
+  item: "an input of one id for each row or token",
   ids: "ids or text",
   sparse: "a sparse input, which only an fc layer reads",
 };
@@ -27,6 +37,7 @@ const KINDS = {
 export class Objective {
   readonly name: string;
   readonly cost: Cost;
+  readonly labelName: string;
   readonly label: InputSpec;
   /** The label's classes, or its values after any crop. */
   readonly size: number;
@@ -45,11 +56,13 @@ export class Objective {
     private readonly wiring: Wiring,
     private readonly augmentation: JointAugmentation,
   ) {
-    const { type, label, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
+    const { type, rowWeight, input = wiring.nodes.at(-1)!.name } = options;
+    const label = (this.labelName = labelOf(options));
+    const labelKey = "item" in options ? "item" : "label";
     const refuse: Refuse = (this.#refuse = refuseAt(...path));
     this.name = options.name ?? ("definition" in options ? options.definition : type);
     this.cost = costOf(options);
-    this.label = inputs[expectOneOf([...path, "label"], label, Object.keys(inputs), "an input")];
+    this.label = inputs[expectOneOf([...path, labelKey], label, Object.keys(inputs), "an input")];
     this.layers = [input].flat().map((name) => expectOneOf([...path, "input"], name, wiring.names, "a layer"));
     const { inputs: roles = ["layer"] } = this.cost;
     if (this.layers.length !== roles.length)
@@ -57,10 +70,10 @@ export class Objective {
 
     const spec = this.label;
     const mismatch = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
-    if (spec.type === "sparse") refuse("label", mismatch);
+    if (spec.type === "sparse") refuse(labelKey, mismatch);
     const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
     const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
-    if (!accepts[this.cost.label]) refuse("label", mismatch);
+    if (!{ ...accepts, item: isOneId(spec) }[this.cost.label]) refuse(labelKey, mismatch);
     this.#follower = spec.type === "dense" ? augmentation.alignLabel(label, spec.shape, this.layers[0]) : undefined;
     const windows = augmentation.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
@@ -68,6 +81,7 @@ export class Objective {
     const scaling = scalingOf(spec);
     this.scaling = scaling && {
       scale: windows.reduce(centreOf, scaling.scale),
+      transform: scaling.transform,
       offset: windows.reduce(centreOf, scaling.offset),
     };
     if (isClass && this.size < 2) refuse("label", `expected at least 2 classes, but ${this.#labelText}`);
@@ -85,18 +99,28 @@ export class Objective {
 
   /** The inputs that its loss needs besides the model's output. */
   get targets(): string[] {
-    const { label, rowWeight } = this.options;
-    return rowWeight === undefined ? [label] : [label, rowWeight];
+    const { rowWeight } = this.options;
+    return rowWeight === undefined ? [this.labelName] : [this.labelName, rowWeight];
+  }
+
+  /** Whether `weightOf` may be other than 1. */
+  get hasRowWeights(): boolean {
+    return this.options.rowWeight !== undefined || ("optional" in this.label && this.label.optional === true);
   }
 
   /** Whether the total is other than the number of rows. */
   get weighsRows(): boolean {
-    return this.#countsTokens || this.#classWeights !== undefined || this.options.rowWeight !== undefined;
+    return this.#countsTokens || this.#classWeights !== undefined || this.hasRowWeights;
   }
 
   /** The label's scaling, if undoing it is all that turns the layer's output into the prediction. */
   get outputScaling(): Scaling | undefined {
     return this.cost.regresses?.(this.options) ? this.scaling : undefined;
+  }
+
+  /** The names of a dense label's values, if each has one. */
+  get columns(): readonly string[] | undefined {
+    return this.label.type === "dense" ? this.label.columns : undefined;
   }
 
   get classNames(): readonly string[] | undefined {
@@ -114,7 +138,8 @@ export class Objective {
 
   get #labelText(): string {
     const size = this.label.type === "dense" ? plural(this.size, "value") : plural(this.size, "class", "classes");
-    return `${this.options.label} has ${size}${this.#follower ? " in its crop" : ""}`;
+    if (this.cost.label === "item") return `${this.labelName} holds items`;
+    return `${this.labelName} has ${size}${this.#follower ? " in its crop" : ""}`;
   }
 
   /** Builds the cost's formula on its layers' outputs. Only its `loss` needs a label. */
@@ -133,6 +158,7 @@ export class Objective {
         isOfClasses: this.label.type !== "dense",
         isRanked: this.label.type === "ids" && this.label.isRanked === true,
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
+        itemStatistics: () => graph.feed.itemStatistics(this.labelName),
         expectLabelSize: (size) =>
           size === this.size || this.#refuse("type", `${type} cannot be used here: ${this.#labelText}`),
         expectSize: (size, besides) => {
@@ -151,7 +177,7 @@ export class Objective {
   }
 
   labelIn(graph: Graph): Value {
-    const label = graph.value(this.options.label);
+    const label = graph.value(this.labelName);
     const flat = flattenRows(label.tensor);
     if (!this.#follower) return { ...label, tensor: flat };
     const { image } = this.#follower;
@@ -175,17 +201,19 @@ export class Objective {
         const [, weights] = graph.broadcastToTokens([{ tensor: losses, items }, graph.value(rowWeight)], "");
         losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
       }
+      if (label.isPresent) losses = t.where(label.isPresent, losses, 0);
       return t.where(perRow(items.validMask, losses), losses, 0);
     });
   }
 
   /** What the summed losses of some `rows` of `values` are divided by. */
   total(values: Batch["values"], rows: Iterable<number>): number {
-    const labels = values[this.options.label];
+    const labels = values[this.labelName];
     const classWeights = this.#classWeights;
     const weighItems = (row: number): number => {
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;
+      if (this.cost.label === "item") return Math.max(0, starts[row + 1] - starts[row] - 1);
       if (!classWeights) return starts[row + 1] - starts[row];
       const ids = classes.subarray(starts[row], starts[row + 1]) as Uint32Array;
       return ids.reduce((sum, id) => sum + classWeights[id], 0);
@@ -195,17 +223,35 @@ export class Objective {
     return total;
   }
 
-  /** A row's `rowWeight`, or 1. */
+  /** Whether a row may lack its label. */
+  get isOptional(): boolean {
+    return "optional" in this.label && this.label.optional === true;
+  }
+
+  /** A row's `rowWeight`, by default 1, or 0 if it lacks its label. */
   weightOf(values: Batch["values"], row: number): number {
+    if (this.isOptional) {
+      const labels = values[this.labelName] as t.HostArray;
+      if (this.label.type === "class" ? labels[row] === NO_ID : Number.isNaN(labels[row * this.size])) return 0;
+    }
     const { rowWeight } = this.options;
     const spec = rowWeight === undefined ? undefined : this.inputs[rowWeight];
     return spec?.type === "dense" ? (values[rowWeight!] as t.HostArray)[row] / spec.divideBy : 1;
   }
 
+  /** How many rows of the full data a row of the training files stands for, if those have only some of the negatives. */
+  get samplingWeightOf(): ((values: Batch["values"], row: number) => number) | undefined {
+    const kept = "negativesKept" in this.options ? this.options.negativesKept : undefined;
+    if (kept === undefined) return undefined;
+    return (values, row) => ((values[this.labelName] as t.HostArray)[row] === 0 ? 1 / kept : 1);
+  }
+
   constraints({ sequence }: Items): Constraint[] {
-    const { type, label: input, rowWeight } = this.options;
+    const { type, rowWeight } = this.options;
+    const input = this.labelName;
     const why = `the label of ${type}`;
-    const found: Constraint[] = this.label.type === "ids" ? [{ input, below: this.size, why }] : [];
+    const found: Constraint[] =
+      this.label.type === "ids" && this.cost.label !== "item" ? [{ input, below: this.size, why }] : [];
     const { labelsUpTo } = this.cost;
     if (labelsUpTo !== undefined && this.label.type === "dense")
       found.push({ input, atLeast: 0, atMost: labelsUpTo * this.label.divideBy, why });
@@ -219,15 +265,17 @@ export class Objective {
 
   #inOwnUnits({ estimates }: CostOutput, { feed }: Graph): Partial<CostOutput> {
     if (!estimates || !this.scaling) return {};
-    const { scale, offset } = this.scaling;
-    const largest = largestScale(this.scaling);
-    const eachValue = (value: (i: number) => number): t.Tensor => feed.constant([this.size], value);
-    const [scales, offsets] = [scale, offset].map((numbers) => eachValue((i) => numbers[i]));
-    return { output: t.add(t.mul(estimates, scales), offsets), relativeScale: eachValue((i) => scale[i] / largest) };
+    const { scale, offset, transform } = this.scaling;
+    const [scales, offsets] = [scale, offset].map((numbers) => feed.constant([this.size], (i) => numbers[i]));
+    const output = t.add(t.mul(estimates, scales), offsets);
+    return { output: transform ? undoTransformInGraph(transform, output, feed.constant.bind(feed)) : output };
   }
 
   #checkItems({ sequence }: Items): void {
-    const { type, label } = this.options;
+    const { type } = this.options;
+    const label = this.labelName;
+    if (sequence && this.samplingWeightOf)
+      this.#refuse("negativesKept", "expected a label for each row, found a sequence");
     if (this.cost.perSequence && !isSequence(this.label))
       this.#refuse("label", `expected a sequence for ${type}; give ${label} \`sequence: true\``);
     if (isSequence(this.label) === (sequence !== undefined)) return;

@@ -3,57 +3,92 @@
 import * as t from "../compute/index.js";
 import type { Batch, InputSpec } from "./batch.js";
 import { collapse } from "./costs/index.js";
-import { rowsOf } from "./evaluators/index.js";
+import { type Column, rowsOf } from "./evaluators/index.js";
 import type { GradientMachine } from "./machine.js";
+import type { Objective, ObjectiveOutput } from "./objective.js";
 import { byStep, type Value } from "./rows.js";
 
-/** One row's result. */
-export interface RowOutput {
+/** What one head, or one layer, gives for a row. */
+export interface HeadOutput {
   /** The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
   readonly output: Float32Array | Float32Array[];
   /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
   readonly choice?: number | number[];
   /** For a sequence, the input whose tokens these are. */
   readonly along?: string;
+}
+
+/** One row's result, which begins with its first head's. */
+export interface RowOutput extends HeadOutput {
+  readonly heads: readonly HeadOutput[];
+  /** The cost of a batch of this row alone, if it was asked for. Null if the row has no label. */
+  readonly cost?: number | null;
   /** The inputs that held an id for which a hash table has no row. */
   readonly unknown: readonly string[];
 }
 
-/** Returns a function that gives each row's prediction, or the output of one `layer`. */
+/** Returns a function that gives each row's prediction, or the output of one `layer`. `withCost` needs the rows' labels. */
 export function predictor(
   machine: GradientMachine,
   rows: number,
   layer?: string,
+  withCost = false,
 ): (batch: Batch, firstRow?: number) => Promise<RowOutput[]> {
-  const [objective] = machine.network.objectives;
-  let along: string | undefined;
-  const forward = machine.forward(rows, layer === undefined ? objective.layers : [layer], (graph) => {
-    const read = (): Value[] => {
-      const { output, choice, symbols, items } = objective.build(graph);
+  const { network } = machine;
+  const scored = withCost ? network.objectives : [];
+  const layers = [
+    ...(layer === undefined ? network.predictingLayers : [layer]),
+    ...scored.flatMap((one) => one.layers),
+  ];
+  let parts: { head?: Objective; values: Value[] }[] = [];
+  const forward = machine.forward(rows, layers, (graph) => {
+    const built = new Map<Objective, ObjectiveOutput>();
+    const outputOf = (objective: Objective): ObjectiveOutput =>
+      built.get(objective) ?? built.set(objective, objective.build(graph)).get(objective)!;
+    const valuesOf = (head: Objective): Value[] => {
+      const { output, choice, symbols, items } = outputOf(head);
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
-    const values = layer === undefined ? read() : [graph.value(layer)];
-    along = values[0].items.sequence?.input;
-    return values;
+    parts =
+      layer === undefined
+        ? network.heads.map((head) => ({ head, values: valuesOf(head) }))
+        : [{ values: [graph.value(layer)] }];
+    const losses = scored.map((one) => ({ tensor: one.losses(graph, outputOf(one)), items: outputOf(one).items }));
+    return [...parts.flatMap(({ values }) => values), ...losses];
   });
   return async (batch, firstRow) => {
     const unknownIn = t.range(batch.rows).map(() => new Set<string>());
-    const [outputs, choices] = await forward(batch, firstRow, (input, indices) => {
-      for (const row of rowsHolding(indices, machine.network.inputs[input], batch.values[input]))
-        unknownIn[row].add(input);
-    });
-    const chosen = choices && rowsOf(choices);
-    return rowsOf(outputs).map((values, row) => {
-      const unknown = [...unknownIn[row]];
-      if (!along && layer === undefined && objective.options.type === "multiLabel")
-        return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5), unknown };
-      if (!along) return { output: values, choice: chosen?.[row][0], unknown };
-      const { width } = outputs;
-      const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
-      const choice = chosen && (objective.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]);
-      return { output, along, choice, unknown };
+    const onUnknown = (input: string, indices: readonly number[]): void => {
+      for (const row of rowsHolding(indices, network.inputs[input], batch.values[input])) unknownIn[row].add(input);
+    };
+    const columns = await forward(batch, firstRow, { onUnknown });
+    const byHead = parts.map(({ head, values }) =>
+      outputsOf(columns.splice(0, values.length), values[0].items.sequence?.input, head),
+    );
+    const losses = columns.map(rowsOf);
+    const costOf = (row: number): number | null => {
+      const totals = network.totals(batch.values, [row]);
+      if (totals.every((total) => total === 0)) return null;
+      return t.sumOf(scored.map((one, i) => (one.options.weight * t.sumOf(losses[i][row])) / (totals[i] || 1)));
+    };
+    return unknownIn.map((unknown, row) => {
+      const heads = byHead.map((outputs) => outputs[row]);
+      const { output, choice, along } = heads[0];
+      return { output, choice, along, heads, cost: withCost ? costOf(row) : undefined, unknown: [...unknown] };
     });
   };
+}
+
+function outputsOf([outputs, choices]: readonly Column[], along?: string, head?: Objective): HeadOutput[] {
+  const chosen = choices && rowsOf(choices);
+  return rowsOf(outputs).map((values, row) => {
+    if (!along && head?.options.type === "multiLabel")
+      return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
+    if (!along) return { output: values, choice: chosen?.[row][0] };
+    const { width } = outputs;
+    const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
+    return { output, along, choice: chosen && (head?.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
+  });
 }
 
 /** The row of each of some ids, which are given by their ascending indices among all the ids of an input. */

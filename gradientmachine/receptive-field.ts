@@ -31,7 +31,7 @@ export function receptiveFieldOf(
     const own = (i: number): ReceptiveField =>
       definition.pools?.(node.options) ? EVERY_TOKEN : (definition.receptiveField?.(node.options, i) ?? OWN_TOKEN);
     const receptiveField = merged(node.sources.flatMap((source, i) => compose(at(source), own(i))));
-    for (const name of [node.name, ...(definition.outputs ?? []).map((part) => `${node.name}.${part}`)])
+    for (const name of [node.name, ...(definition.outputs?.(node.options) ?? []).map((part) => `${node.name}.${part}`)])
       seen.set(name, receptiveField.length > 0 && isCut?.(name) ? [] : receptiveField);
   };
   nodes.forEach(visit);

@@ -40,6 +40,12 @@ export interface Ids {
 export interface Value {
   readonly tensor: Tensor;
   readonly items: Items;
+  /** For a row of vectors of one length, such as an embedding gives: that length. */
+  readonly fieldSize?: number;
+  /** Set for an input whose numbers are quantile levels, from 0 to 1. */
+  readonly isOfLevels?: boolean;
+  /** For a label that some rows lack, and whose `tensor` is 0 there: 1 where a row has it, [rows, 1]. */
+  readonly isPresent?: Tensor;
   /** For a dense or ids input: the variable that a batch is written to, with its channels first. */
   readonly raw?: Tensor;
   /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */
@@ -94,4 +100,10 @@ export function describeRow(x: { shape: Shape }): string {
 /** Shapes a value for each row, [rows], to broadcast against `x`. */
 export function perRow(values: Tensor, x: { shape: Shape }): Tensor {
   return reshape(values, [...x.shape].fill(1, 1));
+}
+
+/** The length of the vectors in all of `values`, if they agree. A row that has no `fieldSize` is one vector. */
+export function sharedFieldSize(values: readonly Value[]): number | undefined {
+  const sizes = new Set(values.map(({ tensor, fieldSize }) => fieldSize ?? tensor.size / tensor.shape[0]));
+  return sizes.size === 1 ? [...sizes][0] : undefined;
 }

@@ -2,35 +2,44 @@
 
 import { product } from "../compute/index.js";
 import type { InputSpec } from "./batch.js";
+import { type Transform, undoTransform } from "./transform.js";
 
-/** For each value of a row or a token, with its channels first: own = scaled · scale + offset. */
+/** For each value of a row or a token, with its channels first: transform(own) = scaled · scale + offset. */
 export interface Scaling {
   readonly scale: readonly number[];
   readonly offset: readonly number[];
+  readonly transform?: Transform;
 }
 
 /** An input's scaling, or undefined if it has none. */
 export function scalingOf(spec: InputSpec): Scaling | undefined {
   if (spec.type !== "dense") return undefined;
-  const { shape, divideBy, normalize, standardized } = spec;
-  if (standardized) return { scale: standardized.deviation, offset: standardized.mean };
-  if (!normalize && divideBy === 1) return undefined;
+  const { shape, divideBy, normalize, standardized, transform } = spec;
+  if (standardized) return { scale: standardized.deviation, offset: standardized.mean, transform };
+  if (!normalize && divideBy === 1 && !transform) return undefined;
   const length = product(shape);
   const forEachValue = (byChannel: readonly number[]): number[] =>
     Array.from({ length }, (_, i) => divideBy * byChannel[Math.floor(i / (length / byChannel.length))]);
-  return { scale: forEachValue(normalize?.deviation ?? [1]), offset: forEachValue(normalize?.mean ?? [0]) };
+  return { scale: forEachValue(normalize?.deviation ?? [1]), offset: forEachValue(normalize?.mean ?? [0]), transform };
 }
 
-export const largestScale = ({ scale }: Scaling): number => scale.reduce((a, b) => Math.max(a, b));
+/** Value number `i` of some rows, in its own units. */
+export function inOwnUnits(scaled: number, i: number, scaling?: Scaling): number {
+  if (!scaling) return scaled;
+  const { scale, offset, transform } = scaling;
+  const feature = i % scale.length;
+  const value = scaled * scale[feature] + offset[feature];
+  return transform ? undoTransform(transform, feature, value) : value;
+}
 
 /** The relative error of a few float32 operations. */
 const ROUNDING = 2 ** -21;
 
 /** Rows of `scaled` values in their own units. A whole number comes back exactly, so that a 0 is still 0. */
-export function unscale(scaled: Float32Array, { scale, offset }: Scaling): Float64Array {
+export function unscale(scaled: Float32Array, scaling: Scaling): Float64Array {
   return Float64Array.from(scaled, (value, i) => {
-    const distance = value * scale[i % scale.length];
-    const own = distance + offset[i % scale.length];
-    return Math.abs(own - Math.round(own)) <= ROUNDING * Math.abs(distance) ? Math.round(own) : own;
+    const own = inOwnUnits(value, i, scaling);
+    const error = Math.abs(own - inOwnUnits(value * (1 - ROUNDING), i, scaling));
+    return Math.abs(own - Math.round(own)) <= error ? Math.round(own) : own;
   });
 }

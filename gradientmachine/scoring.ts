@@ -3,162 +3,216 @@
 import * as t from "../compute/index.js";
 import { sumOf } from "../compute/index.js";
 import { joinArrays } from "../util/index.js";
-import { type Batch, isSequence } from "./batch.js";
-import { type Column, itemWeights, rowsOf } from "./evaluators/index.js";
+import { type Batch, isSequence, keyAt, type SlicePosition } from "./batch.js";
+import { type Column, groupOf, itemWeights, type RankedRow, rowsOf } from "./evaluators/index.js";
+import type { Graph } from "./graph.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
+import type { Objective, ObjectiveOutput } from "./objective.js";
 import type { Value } from "./rows.js";
+import { inOwnUnits } from "./scaling.js";
 
 /** The cost, as `cost`, and each evaluator's score. One that has no meaning on these rows is null. */
 export type Scores = Record<string, number | null>;
 
 type Batches = AsyncIterable<Batch> | Iterable<Batch>;
 
-/** For each row or token that a classifier was scored on: its class, the one predicted and, if there are two, the second's margin. */
+/**
+ * For each row or token that a head was scored on: its class, the one predicted and, if there are two, the second's
+ * margin. For a regression: each value and its estimate, in their own units.
+ */
 export interface Decisions {
   readonly actual: Float32Array;
   readonly predicted: Float32Array;
   readonly margins?: Float32Array;
-  /** The rows' weights, if the cost has a `rowWeight`. All are above 0. */
+  /** The rows' weights, if they have any. All are above 0. */
   readonly weights?: Float64Array;
+}
+
+/** What scoring needs to know besides the rows themselves. */
+export interface ScoringContext {
+  /** Whether the rows are from the training files, and so have only the negatives that a cost says were kept. */
+  readonly isFromTraining?: boolean;
+  /** These two are for a retrieval cost. */
+  readonly shareOf?: SlicePosition["shareOf"];
+  readonly rank?: (batch: Batch, firstRow: number) => Promise<RankedRow[]>;
 }
 
 /** What scoring needs of one batch. It can be cloned to another process. */
 export interface Observation {
   /** The index of the batch's first row among all. */
   readonly firstRow: number;
-  /** For each objective: the summed losses, their divisor, and the rows' weights if it has a `rowWeight`. */
+  /** For each objective: the summed losses, their divisor, and the rows' weights if it has any. */
   readonly costs: readonly { sum: number; total: number; weights?: number[] }[];
   /** For each evaluator: what it observes, its label, and each row's group if it has those. */
-  readonly evaluated: readonly { observed: Column; label: Column; groups: number[] }[];
-  /** The columns of `Decisions`, if any. */
-  readonly decided: readonly Column[];
+  readonly evaluated: readonly Evaluated[];
+  /** For each head, the columns of its `Decisions`, if any. */
+  readonly decided: readonly (readonly Column[])[];
 }
+
+interface Evaluated {
+  readonly observed: Column;
+  readonly label: Column;
+  readonly groups: number[];
+}
+
+/** A regression of more values is an image or a signal, whose values say little one by one. */
+const MAX_DECIDED_VALUES = 64;
 
 export class Scorer {
   readonly #forward: ForwardStep;
+  /** The number of columns that a forward step gives for each objective, then each evaluator, then each head. */
+  #counts: number[] = [];
 
-  /** A batch has at most `rows`. If the first cost predicts a `class` input, `onDecisions` gets its predictions. */
+  /** A batch has at most `rows`. `onDecisions` gets the predictions of each head that is a classifier or a regression. */
   constructor(
     private readonly machine: GradientMachine,
     rows: number,
-    private readonly onDecisions?: (decisions: Decisions) => void,
+    private readonly onDecisions?: (decisions: Decisions, head: Objective) => void,
   ) {
-    const { objectives, evaluators } = machine.network;
-    // Each objective's losses, then for each evaluator what it observes and its label, then the decisions.
+    const { objectives, evaluators, heads } = machine.network;
     this.#forward = machine.forward(rows, undefined, (graph) => {
-      const costOutputs = objectives.map((objective) => objective.build(graph));
-      const data = evaluators.flatMap(({ objective, definition, options }): Value[] => {
-        const costOutput = costOutputs[objectives.indexOf(objective)];
+      const outputs = new Map(objectives.map((objective) => [objective, objective.build(graph)]));
+      const losses = Array.from(outputs, ([objective, output]) => [
+        { tensor: objective.losses(graph, output), items: output.items },
+      ]);
+      const evaluated = evaluators.map(({ objective, definition, options }): Value[] => {
+        const output = outputs.get(objective)!;
         const label = objective.labelIn(graph);
-        return [{ tensor: definition.observe(costOutput, label.tensor, options)!, items: costOutput.items }, label];
+        const tensor = definition.observe?.(output, label.tensor, options);
+        return tensor ? [{ tensor, items: output.items }, label] : [];
       });
-      const [first] = objectives;
-      const [{ choice, score: margin, items }] = costOutputs;
-      const decisions =
-        onDecisions && choice && first.label.type === "class"
-          ? [first.labelIn(graph), ...[choice, margin].flatMap((tensor) => (tensor ? { tensor, items } : []))]
-          : [];
-      return [
-        ...costOutputs.map((costOutput, i) => ({
-          tensor: objectives[i].losses(graph, costOutput),
-          items: costOutput.items,
-        })),
-        ...data,
-        ...decisions,
-      ];
+      const decided = heads.map((head) => (onDecisions ? decisionsIn(graph, head, outputs.get(head)!) : []));
+      const parts = [...losses, ...evaluated, ...decided];
+      this.#counts = parts.map(({ length }) => length);
+      return parts.flat();
     });
   }
 
-  async observe(batch: Batch, firstRow: number): Promise<Observation> {
+  async observe(batch: Batch, firstRow: number, context: ScoringContext = {}): Promise<Observation> {
     const { inputs, objectives, evaluators } = this.machine.network;
-    const columns = await this.#forward(batch, firstRow);
+    const { values, unshuffled = values } = batch;
+    const columns = await this.#forward(batch, firstRow, context);
+    const parts = this.#counts.map((count) => columns.splice(0, count));
     const rows = t.range(batch.rows);
-    const costs = objectives.map((objective, i) => ({
-      sum: sumOf(columns[i].values),
-      total: objective.total(batch.values, rows),
-      weights:
-        objective.options.rowWeight === undefined
-          ? undefined
-          : rows.map((row) => objective.weightOf(batch.values, row)),
-    }));
-    const evaluated = evaluators.map(({ options }, i) => {
-      const [observed, label] = columns.slice(costs.length + 2 * i);
-      const group = "group" in options ? options.group : undefined;
-      if (group === undefined) return { observed, label, groups: [] };
-      const spec = inputs[group];
-      const ids = batch.values[group] as t.HostArray;
-      // A number holds 53 of a key's bits, which is plenty to keep groups apart.
-      const isKey = spec.type === "ids" && spec.keyColumns;
-      const groups = rows.map((row) =>
-        isKey ? ids[2 * row] + (t.hashWords(0, ids[2 * row + 1]) >>> 11) * 2 ** 32 : ids[row],
-      );
+
+    const costs = parts.splice(0, objectives.length).map(([losses], i) => {
+      const objective = objectives[i];
+      const copiesOf = context.isFromTraining ? objective.samplingWeightOf : undefined;
+      const weightOf = (row: number): number => objective.weightOf(values, row) * (copiesOf?.(values, row) ?? 1);
+      const weights = objective.hasRowWeights || copiesOf ? rows.map(weightOf) : undefined;
+      if (!copiesOf) return { sum: sumOf(losses.values), total: objective.total(values, rows), weights };
+      const sum = sumOf(rows.map((row) => copiesOf(values, row) * losses.values[row]));
+      return { sum, total: sumOf(rows.map((row) => copiesOf(values, row) * objective.total(values, [row]))), weights };
+    });
+    const ranked = context.rank && asEvaluated(await context.rank(batch, firstRow));
+    const evaluated = parts.splice(0, evaluators.length).map(([observed, label], i): Evaluated => {
+      if (!evaluators[i].definition.observe) return ranked!;
+      const group = groupOf(evaluators[i]);
+      const groups = group === undefined ? [] : rows.map((row) => keyAt(inputs[group], unshuffled[group], row));
       return { observed, label, groups };
     });
-    return { firstRow, costs, evaluated, decided: columns.slice(costs.length + 2 * evaluators.length) };
+    return { firstRow, costs, evaluated, decided: parts };
   }
 
   /** Observes those of the batches that `isOwn` chooses by number. */
-  async observeAll(batches: Batches, isOwn: (batch: number) => boolean = () => true): Promise<Observation[]> {
+  async observeAll(
+    batches: Batches,
+    context?: ScoringContext,
+    isOwn: (batch: number) => boolean = () => true,
+  ): Promise<Observation[]> {
     const observations: Observation[] = [];
     let firstRow = 0;
     let number = 0;
     for await (const batch of batches) {
-      if (isOwn(number++)) observations.push(await this.observe(batch, firstRow));
+      if (isOwn(number++)) observations.push(await this.observe(batch, firstRow, context));
       firstRow += batch.rows;
     }
     return observations;
   }
 
-  async scoreAll(batches: Batches): Promise<Scores> {
-    return this.score(await this.observeAll(batches));
+  async scoreAll(batches: Batches, context?: ScoringContext): Promise<Scores> {
+    return this.score(await this.observeAll(batches, context));
   }
 
   /** The observations must be in the order of their rows. */
   score(observations: readonly Observation[]): Scores {
-    const { objectives, evaluators } = this.machine.network;
-    const rowWeights = objectives.map(({ options }, i) =>
-      options.rowWeight === undefined ? undefined : observations.flatMap(({ costs }) => costs[i].weights!),
+    const { objectives, evaluators, heads } = this.machine.network;
+    const rowWeights = new Map(
+      objectives.map((objective, i) => [
+        objective,
+        observations.at(0)?.costs[i].weights && observations.flatMap(({ costs }) => costs[i].weights!),
+      ]),
     );
-    const columnOf = (part: (observation: Observation) => Column, weights?: readonly number[]): Column =>
-      counted(joined(observations.map(part)), weights);
-    if (observations.at(0)?.decided.length) {
-      const [weights] = rowWeights;
-      const [actual, predicted, margins] = observations[0].decided.map((_, i) =>
-        columnOf(({ decided }) => decided[i], weights),
-      );
-      this.onDecisions?.({
-        actual: actual.values,
-        predicted: predicted.values,
-        margins: margins?.values,
-        weights: weights && itemWeights(actual, weights.filter(Boolean)),
-      });
+    const columnOf = (part: (observation: Observation) => Column, objective: Objective): Column =>
+      counted(joined(observations.map(part)), rowWeights.get(objective));
+
+    for (const [i, head] of heads.entries()) {
+      const columns = observations.at(0)?.decided[i].map((_, j) => columnOf(({ decided }) => decided[i][j], head));
+      if (columns?.length) this.onDecisions!(decisionsOf(columns, head, rowWeights.get(head)), head);
     }
 
-    const scores = evaluators.map(({ name, objective, definition, options }, i) => {
-      const weights = rowWeights[objectives.indexOf(objective)];
+    const scores = evaluators.flatMap(({ name, objective, definition, options }, i) => {
+      const weights = rowWeights.get(objective);
       const groups = observations.flatMap(({ evaluated }) => evaluated[i].groups);
       const data = {
-        observed: columnOf(({ evaluated }) => evaluated[i].observed, weights),
-        label: columnOf(({ evaluated }) => evaluated[i].label, weights),
+        observed: columnOf(({ evaluated }) => evaluated[i].observed, objective),
+        label: columnOf(({ evaluated }) => evaluated[i].label, objective),
         scaling: objective.scaling,
         weights: weights?.filter(Boolean),
         groups: groups.length > 0 ? groups.filter((_, row) => weights?.[row] !== 0) : undefined,
         isOfTokens: isSequence(objective.label),
         size: objective.size,
         names: objective.classNames,
+        columns: objective.columns,
         isAligned: objective.cost.aligns,
       };
-      const value = definition.score(data, options);
-      return [name, value === undefined || Number.isNaN(value) ? null : value] as const;
+      const parts = definition.parts?.(data, options).map(([part, value]) => [`${name}.${part}`, value] as const);
+      return [[name, definition.score(data, options)] as const, ...(parts ?? [])];
     });
-    const costs = objectives.map(({ options }, i) => {
+    const costs = objectives.map((objective, i) => {
       const [sum, total] = (["sum", "total"] as const).map((part) =>
         sumOf(observations.map(({ costs }) => costs[i][part])),
       );
-      return (options.weight * sum) / (total || 1);
+      return { objective, total, weighted: (objective.options.weight * sum) / (total || 1), own: sum / total };
     });
-    return { cost: sumOf(costs), ...Object.fromEntries(scores) };
+    const headCosts = costs.flatMap(({ objective, own }) =>
+      heads.length > 1 && heads.includes(objective) ? [[`${objective.name}.cost`, own] as const] : [],
+    );
+    const named = [...scores, ...headCosts].map(
+      ([name, value]) => [name, value === undefined || Number.isNaN(value) ? null : value] as const,
+    );
+    const isUnlabelled = costs.every(({ objective, total }) => total === 0 && objective.isOptional);
+    return { cost: isUnlabelled ? null : sumOf(costs.map(({ weighted }) => weighted)), ...Object.fromEntries(named) };
   }
+}
+
+function decisionsIn(graph: Graph, head: Objective, { choice, score, estimates, items }: ObjectiveOutput): Value[] {
+  const isRegression = estimates && head.size <= MAX_DECIDED_VALUES;
+  const tensors = choice && head.label.type === "class" ? [choice, score] : isRegression ? [estimates] : [];
+  return tensors.length > 0
+    ? [head.labelIn(graph), ...tensors.flatMap((tensor) => (tensor ? { tensor, items } : []))]
+    : [];
+}
+
+function decisionsOf([actual, predicted, margins]: readonly Column[], head: Objective, weights?: number[]): Decisions {
+  const unscaled = ({ values }: Column): Float32Array =>
+    head.scaling ? values.map((value, i) => inOwnUnits(value, i, head.scaling)) : values;
+  return {
+    actual: unscaled(actual),
+    predicted: unscaled(predicted),
+    margins: margins?.values,
+    weights: weights && itemWeights(actual, weights.filter(Boolean)),
+  };
+}
+
+function asEvaluated(rows: readonly RankedRow[]): Evaluated {
+  const starts = Uint32Array.from(t.range(rows.length + 1));
+  const columnOf = (key: "rank" | "item"): Column => ({
+    values: Float32Array.from(rows, (row) => row[key]),
+    starts,
+    width: 1,
+  });
+  return { observed: columnOf("rank"), label: columnOf("item"), groups: rows.map(({ list }) => list) };
 }
 
 function joined(parts: readonly Column[]): Column {

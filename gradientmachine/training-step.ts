@@ -39,6 +39,7 @@ export async function compileTraining(
     seed: number;
     isAlone?: boolean;
     inBuckets?: boolean;
+    shareOf?: SlicePosition["shareOf"];
   },
 ): Promise<TrainingStep> {
   const { network, device, weights } = machine;
@@ -101,7 +102,7 @@ export async function compileTraining(
     lossScale,
     run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled = false) => {
       const [feed, program] = await getProgram(longestIn(slice), slice);
-      feed.write(device, slice, position, machine.shards);
+      feed.write(device, slice, { ...position, shareOf: options.shareOf }, machine.shards);
       step.lookups = feed.tables.lookups;
       if (!isPulled) await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
       await program.run(finished);

@@ -132,7 +132,8 @@ export class Wiring {
 
   #formula(wired: Wired, options: FormulaOptions): LayerNode {
     this.#declare(wired, wired.sources);
-    for (const output of definitionOf(options).outputs ?? []) this.#name(`${wired.name}.${output}`, [wired.name]);
+    for (const output of definitionOf(options).outputs?.(options) ?? [])
+      this.#name(`${wired.name}.${output}`, [wired.name]);
     return { ...wired, options };
   }
 

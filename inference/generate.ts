@@ -49,8 +49,8 @@ export class SequenceGenerator {
     longest: number,
   ) {
     const { network } = machine;
-    const [{ label, options: cost }] = network.objectives;
-    this.input = cost.label;
+    const [{ label, labelName }] = network.objectives;
+    this.input = labelName;
     this.end = label.type === "ids" ? label.end : undefined;
     this.conditions = network.featuresOf().filter((name) => name !== this.input);
     for (const limit of network.constraints) {

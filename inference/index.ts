@@ -1,7 +1,11 @@
 export { decimalsOf, shortestDecimal } from "./decimals.js";
+export type { Importance } from "./importance.js";
 export { type Contributions, contributionsOf } from "./linear/contributions.js";
 export { inputsOf, inputWidthOf } from "./linear/inputs.js";
 export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { loadPredictor, Model, testFilesOf } from "./model.js";
-export { notFiniteError, plainPrediction, type Prediction, type Predictor } from "./predictor.js";
+export { type HeadPrediction, plainPrediction, type Prediction } from "./prediction.js";
+export { MAX_TOP, notFiniteError, type Predictor } from "./predictor.js";
+export { ItemCounts } from "./retrieval/interactions.js";
+export { inWholeGroups, RetrievalScoring, scoringCapacity } from "./retrieval/scoring.js";
 export { loadWeights, withSavedModel } from "./saved-model.js";

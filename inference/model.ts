@@ -2,21 +2,61 @@
 
 import { redactErrors, RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
-import { BadRows, BatchBuffer, encodePrompts, nameOf, readRows, resolveFiles, tokenNamesOf } from "../data/index.js";
-import type { FileSet } from "../data/index.js";
+import {
+  BadRows,
+  BatchBuffer,
+  encodePrompts,
+  isHoldOut,
+  MEMORY_ROWS_PREFIX,
+  nameOf,
+  readRows,
+  resolveFiles,
+  tokenNamesOf,
+  windowOf,
+} from "../data/index.js";
+import type { FileSet, Rows } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { type GenerationOptions, GradientMachine, isSequence, Scorer, type Scores } from "../gradientmachine/index.js";
+import {
+  type Batch,
+  type GenerationOptions,
+  GradientMachine,
+  Scorer,
+  type Scores,
+  type ScoringContext,
+} from "../gradientmachine/index.js";
 import { type Job, type Override, overrideFormat } from "../job/index.js";
+import { plural } from "../util/index.js";
 import type { OptionNamer } from "./generate.js";
-import { notFiniteError, type Prediction, Predictor } from "./predictor.js";
+import { type Importance, permutationImportance, sampleRows } from "./importance.js";
+import type { Prediction } from "./prediction.js";
+import { notFiniteError, Predictor, type SettingChanges } from "./predictor.js";
+import { readCandidates, readSeen } from "./retrieval/files.js";
+import { Retriever } from "./retrieval/retriever.js";
+import { inWholeGroups, RetrievalScoring, scoringCapacity } from "./retrieval/scoring.js";
 import { loadWeights, withSavedModel } from "./saved-model.js";
 
-interface PredictOptions {
-  readonly keep?: readonly string[];
+/** For a retrieval model: the items to choose from, and a log of what users have had. */
+interface SearchFiles {
+  readonly candidates?: FileSet;
+  readonly seen?: FileSet;
+}
+
+interface PredictorOptions extends SearchFiles {
   /** The layer whose output is wanted in place of the prediction. */
   readonly layer?: string;
-  /** Changes to the job's `generate`. */
-  readonly generate?: Partial<GenerationOptions>;
+  /** Whether to add each row's cost. */
+  readonly cost?: boolean;
+}
+
+interface PredictOptions extends PredictorOptions, SettingChanges {
+  readonly keep?: readonly string[];
+}
+
+interface TestOptions extends SearchFiles {
+  /** Gets the bad rows that the job allows. */
+  readonly onSkip?: (fault: string) => void;
+  /** If this is given, it gets each column's permutation importance. */
+  readonly onImportance?: (columns: Importance[]) => void;
 }
 
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
@@ -25,8 +65,10 @@ const MAX_BATCH = 256;
 const asFlag: OptionNamer = (option) => `--${option.replace(/[A-Z]/, (capital) => `-${capital.toLowerCase()}`)}`;
 
 export class Model {
-  /** The names of the classes, for a model that gives each row a probability for each. */
-  readonly classes?: readonly string[];
+  /** For each head, the names of its classes or tokens, if it has any. */
+  readonly classes: readonly (readonly string[] | undefined)[];
+  /** For a model of windows, the columns that tell which series and time a prediction is for. */
+  readonly windowColumns: readonly string[];
   /** The separator between the tokens of a generated text. */
   readonly separator: string;
   readonly #capacity: number;
@@ -48,48 +90,106 @@ export class Model {
     private readonly machine: GradientMachine,
   ) {
     const { inputs, train, cluster } = metadata.job;
-    const [{ options, label }] = machine.network.objectives;
-    const tokenNames = tokenNamesOf(inputs[options.label], metadata.encoding[options.label]);
-    this.separator = tokenNames?.separator ?? " ";
-    this.classes = isSequence(label) ? undefined : tokenNames?.names;
+    const names = machine.network.heads.map(({ labelName }) =>
+      tokenNamesOf(inputs[labelName], metadata.encoding[labelName]),
+    );
+    const window = windowOf(metadata.job.data);
+    this.windowColumns = [window?.series ?? [], window?.by ?? []].flat().map(String);
+    this.separator = names[0]?.separator ?? " ";
+    this.classes = names.map((one) => one?.names);
     this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
   }
 
-  /** Scores the `given` files, or else the job's test data. `onSkip` gets the bad rows that the job allows. */
-  async test(given?: FileSet, onSkip?: (fault: string) => void): Promise<Scores> {
-    if (given) return this.#score(given, this.#omissions, onSkip);
-    const files = await this.#testFiles();
+  /** Scores the `given` files, or else the job's test data. */
+  async test(given?: FileSet, options: TestOptions = {}): Promise<Scores> {
+    const { batchSize, accumulate } = this.metadata.job.train;
+    const capacity = scoringCapacity(this.machine.network, batchSize * accumulate, this.#capacity);
+    const context = await this.#scoringContext(options, capacity);
+    if (given) return this.#score(given, this.#omissions, capacity, context, options);
+    const files = testFilesOf(await this.#resolvedJob("name a file to test on"));
+    refuseMemoryRows(files, "name a file to test on");
     const faults: string[] = [];
     const omissions: string[] = [];
     const scores = await redactErrors(this.folder.path, files, () =>
-      this.#score(files, omissions, (fault) => faults.push(fault)),
+      this.#score(files, omissions, capacity, context, { ...options, onSkip: (fault) => faults.push(fault) }),
     );
     const advice = "name the file to see which";
-    if (faults.length > 0) onSkip?.(`${faults.length} of the rows in ${nameOf(files)}; ${advice}`);
+    if (faults.length > 0) options.onSkip?.(`${faults.length} of the rows in ${nameOf(files)}; ${advice}`);
     if (omissions.length > 0) this.#omissions.push(`Some values in ${nameOf(files)} were ignored; ${advice}`);
     return scores;
   }
 
-  async #score(files: FileSet, omissions: string[], onSkip?: (fault: string) => void): Promise<Scores> {
+  async #score(
+    files: FileSet,
+    omissions: string[],
+    capacity: number,
+    context: ScoringContext,
+    options: TestOptions,
+  ): Promise<Scores> {
     const { job, encoding } = this.metadata;
-    const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
-    const { scoredInputs: inputs, constraints } = this.machine.network;
-    const pieces = readRows(job, encoding, files, { inputs, constraints, badRows, omissions });
-    const scores = await new Scorer(this.machine, this.#capacity).scoreAll(
-      new BatchBuffer(this.#capacity).through(pieces),
-    );
-    for (const fault of badRows.record) onSkip?.(fault);
+    const badRows = this.#allowedBadRows();
+    const scorer = new Scorer(this.machine, capacity);
+    const buffer = new BatchBuffer(capacity);
+    const pieces = inWholeGroups(this.machine.network, this.#readScored(files, badRows, omissions), capacity);
+    const scores = await scorer.scoreAll(buffer.through(pieces), context);
+    for (const fault of badRows.record) options.onSkip?.(fault);
+    if (scores.cost === null) throw new UsageError(`${nameOf(files)}: no row has a label to be scored on`);
     if (!Number.isFinite(scores.cost)) throw notFiniteError(files, "the cost");
+    if (!options.onImportance) return scores;
+
+    const { unknown, network } = this.machine;
+    this.machine.unknown = new Map();
+    const rows = await sampleRows(this.#readScored(files));
+    const plainBuffer = new BatchBuffer(capacity);
+    function* batchesOf(shuffled: Rows): Generator<Batch> {
+      const plain = plainBuffer.inOrder(rows);
+      for (const batch of buffer.inOrder(shuffled))
+        yield { ...batch, unshuffled: (plain.next().value as Batch).values };
+    }
+    const score = (shuffled: Rows): Promise<Scores> => scorer.scoreAll(batchesOf(shuffled), context);
+    options.onImportance(await permutationImportance(job, encoding, network, rows, score));
+    this.machine.unknown = unknown;
     return scores;
   }
 
-  /** Paths in a model are never opened, so the test files come from the job in the run's folder. */
-  async #testFiles(): Promise<FileSet> {
+  #allowedBadRows(): BadRows {
+    const { data } = this.metadata.job;
+    return new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
+  }
+
+  #readScored(files: FileSet, badRows = this.#allowedBadRows(), omissions?: string[]): AsyncIterable<Rows> {
+    const { scoredInputs: inputs, constraints } = this.machine.network;
+    return readRows(this.metadata.job, this.metadata.encoding, files, { inputs, constraints, badRows, omissions });
+  }
+
+  /** A retrieval model's log is by default the job's training and validation files. */
+  async #scoringContext({ candidates, seen }: SearchFiles, capacity: number): Promise<ScoringContext> {
+    const { machine, metadata } = this;
+    if (!machine.network.retrieval) {
+      if (candidates ?? seen) throw needsRetrieval(asFlag(candidates ? "candidates" : "seen"));
+      return {};
+    }
+    const given = candidates && (await readCandidates(metadata, machine.network, candidates)).catalogue;
+    const read = (files: FileSet): Promise<RetrievalScoring> =>
+      RetrievalScoring.read(machine, [this.#readScored(files)], capacity, given || undefined);
+    if (seen) return (await read(seen)).prepare();
+    const { data } = await this.#resolvedJob("name its training data with --seen");
+    if (data.format === "random")
+      throw new UsageError("the model was trained on random data, so name a log with --seen");
+    const files = [data.train, isHoldOut(data.validation) ? [] : (data.validation ?? [])].flatMap((set) =>
+      resolveFiles(data.dir, set),
+    );
+    refuseMemoryRows(files, "name its training data with --seen");
+    return (await redactErrors(this.folder.path, files, () => read(files), "--seen FILE")).prepare();
+  }
+
+  /** Paths in a model are never opened, so files come from the job in the run's folder. */
+  async #resolvedJob(advice: string): Promise<Job> {
     const { data } = this.metadata.job;
     const resolved = await this.folder.resolvedJob();
-    if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so name a file to test on`);
+    if (!resolved) throw new UsageError(`${this.folder.path} has only the model, so ${advice}`);
     const reader = data.format === "reader" ? data.reader : undefined;
-    return testFilesOf({ ...resolved, data: Object.assign(resolved.data, { reader }) });
+    return { ...resolved, data: Object.assign(resolved.data, { reader }) };
   }
 
   /** For each column that a hash table has read since the last call, the share of its ids that have no row. */
@@ -102,33 +202,64 @@ export class Model {
     return this.#omissions.splice(0);
   }
 
-  /** Creates a predictor of encoded rows, or of the output of `layer`. `nameOption` names the options in its errors. */
-  predictor(layer: string | undefined, nameOption: OptionNamer): Predictor {
-    return new Predictor(this.machine, this.metadata, this.#capacity, layer, nameOption);
+  /** Creates a predictor of encoded rows. `nameOption` names the options in its errors. */
+  async predictor({ layer, cost, candidates, seen }: PredictorOptions, nameOption: OptionNamer): Promise<Predictor> {
+    const { machine, metadata } = this;
+    const { network } = machine;
+    if (seen && !candidates) throw new UsageError(`${nameOption("seen")} needs ${nameOption("candidates")}`);
+    if (!candidates) return new Predictor(machine, metadata, this.#capacity, { layer, cost }, nameOption);
+    if (!network.retrieval) throw needsRetrieval(nameOption("candidates"));
+    if (layer !== undefined)
+      throw new UsageError(`expected ${nameOption("layer")} or ${nameOption("candidates")}, not both`);
+    const { catalogue, ids } = await readCandidates(metadata, network, candidates);
+    const log = await readSeen(metadata, network, seen);
+    const retriever = new Retriever(machine, catalogue, log);
+    const unknown = await retriever.embed();
+    if (unknown > 0)
+      this.#omissions.push(
+        `${nameOf(candidates)}: training never saw ${unknown} of the ${plural(ids.length, "candidate")}`,
+      );
+    if (seen && !log.overlaps(catalogue))
+      this.#omissions.push(`${nameOf(seen)}: none of its items is a candidate; are their ids written alike?`);
+    const search = { retriever, ids, readsUser: seen !== undefined };
+    return new Predictor(machine, metadata, this.#capacity, { cost, search }, nameOption);
   }
 
   /** A prediction for each row of `files`, in order, a batch at a time. The rows need no label. */
-  predict(files: FileSet, { keep, layer, generate = {} }: PredictOptions = {}): AsyncIterable<Prediction[]> {
-    const predictor = this.predictor(layer, asFlag);
+  async *predict(files: FileSet, options: PredictOptions = {}): AsyncIterable<Prediction[]> {
+    const predictor = await this.predictor(options, asFlag);
     const { spec, encoding, selection } = predictor;
-    const pieces = readRows(spec, encoding, files, { ...selection, keep, omissions: this.#omissions });
-    return predictor.predictPieces(pieces, nameOf(files), predictor.settingsWith(generate));
+    const pieces = readRows(spec, encoding, files, { ...selection, keep: options.keep, omissions: this.#omissions });
+    yield* predictor.predictPieces(pieces, nameOf(files), predictor.settingsWith(options));
   }
 
   /** Continues each of `prompts`, for a model that reads nothing but the text that it predicts. */
-  continue(prompts: readonly string[], generate: Partial<GenerationOptions> = {}): AsyncIterable<Prediction[]> {
-    const predictor = this.predictor(undefined, asFlag);
+  async *continue(prompts: readonly string[], generate: Partial<GenerationOptions> = {}): AsyncIterable<Prediction[]> {
+    const predictor = await this.predictor({}, asFlag);
     if (!predictor.takesPrompts)
       throw new UsageError("a prompt needs a model that reads only the text that it predicts; give this one a file");
-    const settings = predictor.settingsWith(generate);
+    const settings = predictor.settingsWith({ generate });
     const rows = encodePrompts(predictor.spec, predictor.encoding, prompts, predictor.selection);
-    return predictor.predictPieces([rows], "--prompt", settings);
+    yield* predictor.predictPieces([rows], "--prompt", settings);
   }
 }
 
+function refuseMemoryRows(files: FileSet, advice: string): void {
+  if (JSON.stringify(files).includes(MEMORY_ROWS_PREFIX))
+    throw new UsageError(`the run's rows came from a program's memory, so ${advice}`);
+}
+
+const needsRetrieval = (option: string): UsageError =>
+  new UsageError(`${option} needs a model whose cost is inBatchSoftmax`);
+
 /** Loads a model for serving. `module` is the job module that defines the model's custom code, which is not saved. */
-export async function loadPredictor(path: string, device: Device, module?: string, layer?: string): Promise<Predictor> {
-  const predictor = (await Model.load(path, device, module)).predictor(layer, (option) => `"${option}"`);
+export async function loadPredictor(
+  path: string,
+  device: Device,
+  module?: string,
+  options: PredictorOptions = {},
+): Promise<Predictor> {
+  const predictor = await (await Model.load(path, device, module)).predictor(options, (option) => `"${option}"`);
   await predictor.warmUp();
   return predictor;
 }

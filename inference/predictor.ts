@@ -14,42 +14,41 @@ import type {
 } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
-import type { GenerationOptions, GradientMachine, RowOutput } from "../gradientmachine/index.js";
+import type { GenerationOptions, GradientMachine, HeadOutput } from "../gradientmachine/index.js";
 import { allFinite, suggestion } from "../util/index.js";
-import { decimalsOf, shortestDecimal } from "./decimals.js";
 import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
-
-export interface Prediction {
-  /** A row's values, or each token's: for a classifier, the classes' probabilities. For a generated text, its ids. */
-  readonly output: RowOutput["output"];
-  /** The likeliest class or the generated text; a list for a sequence of labels, or for the labels that hold. */
-  readonly label?: string | string[];
-  /** The text that each token's values are for, as the vocabulary spells it. */
-  readonly tokens?: string[];
-  /** The log-probability of a generated text. */
-  readonly logProbability?: number;
-  /** The inputs that held a value which the model knows nothing of, in the job's order. */
-  readonly unknown: string[];
-  /** The text of the columns that were asked for. */
-  readonly kept: readonly string[];
-}
-
-type PlainPrediction = Omit<Prediction, "output" | "kept"> & { readonly output: number[] | number[][] };
-
-/** A prediction as JSON holds it. */
-export function plainPrediction({ output, label, tokens, logProbability, unknown }: Prediction): PlainPrediction {
-  return {
-    output: Array.isArray(output) ? output.map(decimalsOf) : decimalsOf(output),
-    ...(label !== undefined && { label }),
-    ...(tokens && { tokens }),
-    ...(logProbability !== undefined && { logProbability: shortestDecimal(Math.fround(logProbability)) }),
-    unknown,
-  };
-}
+import { type HeadPrediction, type PlainPrediction, plainPrediction, type Prediction } from "./prediction.js";
+import type { Retriever } from "./retrieval/retriever.js";
 
 /** `unknown` is, by row, the inputs that held a value which their encodings do not know. */
 type PredictionRows = Rows & { kept?: string[][]; unknown?: readonly (readonly string[] | undefined)[] };
+
+/** What a predictor gives, if not only the heads' predictions. */
+export interface PredictorMode {
+  /** The layer whose output stands in for the prediction. */
+  readonly layer?: string;
+  /** Whether to add each row's cost, which needs its labels. */
+  readonly cost?: boolean;
+  /** Makes each row a query. `ids` name the candidates, and `readsUser` says that a log of seen items was given. */
+  readonly search?: { readonly retriever: Retriever; readonly ids: readonly string[]; readonly readsUser: boolean };
+}
+
+/** What may differ from one call to the next. */
+export interface PredictSettings {
+  readonly generate: GenerationOptions;
+  /** The candidates that a search gives. */
+  readonly top: number;
+}
+
+/** The user's changes to those. */
+export interface SettingChanges {
+  readonly generate?: Partial<GenerationOptions>;
+  readonly top?: number;
+}
+
+const DEFAULT_TOP = 10;
+export const MAX_TOP = 10_000;
 
 /** What errors call the source of the rows that a program gives. */
 const RECORDS_SOURCE = "the model";
@@ -60,30 +59,38 @@ export class Predictor {
   readonly spec: DataSpec;
   readonly encoding: Encoding;
   readonly selection: RowSelection;
-  readonly #tokenNames?: TokenNames;
+  /** The names of the heads that it gives, with the text of each one's classes or tokens. */
+  readonly #heads: readonly { name: string; tokenNames?: TokenNames }[];
   readonly #generator?: SequenceGenerator;
   readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
   #encoder?: RecordEncoder;
 
-  /** `capacity` is the most rows in a batch. With a `layer`, its output stands in for the prediction. */
+  /** `capacity` is the most rows in a batch. */
   constructor(
     private readonly machine: GradientMachine,
     private readonly metadata: RunMetadata<"model">,
     readonly capacity: number,
-    private readonly layer: string | undefined,
+    private readonly mode: PredictorMode,
     private readonly nameOption: OptionNamer,
   ) {
     const { network } = machine;
     const { data, inputs } = metadata.job;
-    const { label } = network.objectives[0].options;
+    const label = network.objectives[0].labelName;
+    const { search, cost, layer = search && network.retrieval!.query } = mode;
     if (layer !== undefined) checkLayer(layer, network.layers);
     this.encoding = metadata.encoding;
-    this.#tokenNames = tokenNamesOf(inputs[label], metadata.encoding[label]);
-    this.#batcher = new LengthBatcher(capacity, metadata.longest, (size) => predictor(machine, size, layer));
-    if (layer !== undefined || !network.generates) {
+    this.#heads = (layer === undefined ? network.heads : []).map(({ name, labelName, cost: { label: kind } }) => ({
+      name,
+      tokenNames: kind === "item" ? undefined : tokenNamesOf(inputs[labelName], metadata.encoding[labelName]),
+    }));
+    if (cost && network.retrieval)
+      throw new UsageError(`${nameOption("cost")}: a row has no cost of its own under inBatchSoftmax`);
+    this.#batcher = new LengthBatcher(capacity, metadata.longest, (size) => predictor(machine, size, layer, cost));
+    if (layer !== undefined || cost || !network.generates) {
+      const others = cost ? network.costInputs : search?.readsUser ? [network.retrieval!.user!] : [];
       this.spec = metadata.job;
       this.selection = {
-        inputs: network.featuresOf(layer === undefined ? undefined : [layer]),
+        inputs: [...new Set([...network.featuresOf(layer === undefined ? undefined : [layer]), ...others])],
         constraints: network.constraints,
         isForPrediction: true,
       };
@@ -107,23 +114,32 @@ export class Predictor {
 
   /** The names of the classes that the model chooses among, for rows or for tokens. */
   get classes(): readonly string[] | undefined {
-    return this.layer === undefined && !this.#generator ? this.#tokenNames?.names : undefined;
+    return this.#generator ? undefined : this.#heads.at(0)?.tokenNames?.names;
   }
 
-  /** The classes or values of the model's label. */
-  get labelSize(): number {
-    return this.machine.network.objectives[0].size;
+  /** For a model of several heads: each one's name, and its classes if it has any. */
+  get heads(): { name: string; classes?: readonly string[] }[] | undefined {
+    return this.#heads.length > 1
+      ? this.#heads.map(({ name, tokenNames }) => ({ name, classes: tokenNames?.names }))
+      : undefined;
   }
 
-  /** The job's `generate`, with the user's changes. */
-  settingsWith(changes: Partial<GenerationOptions>): GenerationOptions {
-    const [option] = Object.keys(changes);
+  /** About how many values a row's prediction has, unless it is a search. */
+  get outputSize(): number {
+    return this.machine.network.heads.reduce((sum, { size, cost }) => sum + (cost.label === "item" ? 1 : size), 0);
+  }
+
+  /** The job's `generate` and the default `top`, with the user's changes. */
+  settingsWith({ generate = {}, top }: SettingChanges): PredictSettings {
+    const [option] = Object.keys(generate);
     const name = this.nameOption;
-    if (this.#generator || !option) return mergeGenerationOptions(this.metadata.job.generate, changes, name);
+    if (top !== undefined && !this.mode.search) throw new UsageError(`${name("top")} needs ${name("candidates")}`);
+    if (this.#generator || !option)
+      return { generate: mergeGenerationOptions(this.metadata.job.generate, generate, name), top: top ?? DEFAULT_TOP };
     const why =
-      this.layer === undefined
+      this.mode.layer === undefined && !this.mode.cost
         ? "which needs a model that predicts the next token of its own input"
-        : `not for ${name("layer")}`;
+        : `not for ${name(this.mode.cost ? "cost" : "layer")}`;
     throw new UsageError(`${name(option)} is for generating, ${why}`);
   }
 
@@ -132,14 +148,19 @@ export class Predictor {
     return this.#recordEncoder().columns;
   }
 
+  /** Those that it may have, in place of the ones that the model joins to it. */
+  get joinedColumns(): readonly string[] {
+    return this.#recordEncoder().joinedColumns;
+  }
+
   /** Predicts at most `capacity` records that a program gives. `first` is the number of its rows before them. */
   async predictRecords(
     records: readonly object[],
     first: number,
-    generate: Partial<GenerationOptions>,
+    changes: SettingChanges,
     onBatch?: Batching["onBatch"],
   ): Promise<PlainPrediction[]> {
-    const settings = this.settingsWith(generate);
+    const settings = this.settingsWith(changes);
     const rows = await this.#recordEncoder().encode(records, first);
     const context = { source: RECORDS_SOURCE, first, batchSize: rows.count, onBatch };
     return (await this.#run(rows, context, settings)).map(plainPrediction);
@@ -149,7 +170,7 @@ export class Predictor {
   async *predictPieces(
     pieces: AsyncIterable<PredictionRows> | Iterable<PredictionRows>,
     source: string,
-    settings: GenerationOptions,
+    settings: PredictSettings,
   ): AsyncGenerator<Prediction[]> {
     let first = 0;
     for await (const piece of pieces) {
@@ -166,7 +187,7 @@ export class Predictor {
 
   /** Compiles for one short row, so that the first call does not wait for that. */
   async warmUp(): Promise<void> {
-    const settings = { ...this.settingsWith({}), maxLength: 1 };
+    const settings = { generate: { ...this.settingsWith({}).generate, maxLength: 1 }, top: 1 };
     const { blank } = this.#recordEncoder();
     try {
       await this.#run(blank, { source: RECORDS_SOURCE, first: 0, batchSize: 1 }, settings);
@@ -180,8 +201,30 @@ export class Predictor {
     return (this.#encoder ??= new RecordEncoder(this.spec, this.encoding, this.selection, this.takesPrompts));
   }
 
-  #run(rows: PredictionRows, context: BatchContext, settings: GenerationOptions): Promise<Prediction[]> {
-    return this.#generator ? this.#generate(this.#generator, rows, context, settings) : this.#forward(rows, context);
+  #run(rows: PredictionRows, context: BatchContext, settings: PredictSettings): Promise<Prediction[]> {
+    if (this.#generator) return this.#generate(this.#generator, rows, context, settings.generate);
+    return this.mode.search
+      ? this.#search(this.mode.search, rows, context, settings.top)
+      : this.#forward(rows, context);
+  }
+
+  /** A sequence's query is its last token's, and an empty one's is zeros. */
+  async #search(
+    { retriever, ids }: Required<PredictorMode>["search"],
+    rows: PredictionRows,
+    context: BatchContext,
+    k: number,
+  ): Promise<Prediction[]> {
+    const predictions = await this.#forward(rows, context);
+    const queries = predictions.map(({ output }) =>
+      Array.isArray(output) ? (output.at(-1) ?? new Float32Array(retriever.width)) : output,
+    );
+    const tops = await retriever.top(rows, queries, k);
+    return predictions.map(({ unknown, kept }, row) => {
+      const top = tops[row].map(({ candidate, score }) => ({ id: ids[candidate], score }));
+      if (!top.every(({ score }) => Number.isFinite(score))) throw overflowAt(context, row);
+      return { output: queries[row], top, unknown, kept };
+    });
   }
 
   async #forward(rows: PredictionRows, context: BatchContext): Promise<Prediction[]> {
@@ -190,11 +233,26 @@ export class Predictor {
       context,
       (forward, buffer, rowNumbers) => forward({ ...buffer.fill(rows, rowNumbers), rowNumbers }, context.first),
     );
-    return outcomes.map(({ output, choice, along, unknown: lacking }, row) => {
-      if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(context, row);
-      const label = typeof choice === "number" ? this.#name(choice) : choice?.map((id) => this.#name(id));
-      const unknown = this.#unknownIn(rows, row, lacking);
-      return { output, label, tokens: this.#tokensOf(rows, row, along), unknown, kept: rows.kept?.[row] ?? [] };
+    return outcomes.map((outcome, row) => {
+      const named = ({ output, choice, along }: HeadOutput, head: number): HeadPrediction => {
+        if (!(Array.isArray(output) ? output.every(allFinite) : allFinite(output))) throw overflowAt(context, row);
+        const label = typeof choice === "number" ? this.#name(choice, head) : choice?.map((id) => this.#name(id, head));
+        return { output, label, tokens: this.#tokensOf(rows, row, along) };
+      };
+      const all = outcome.heads.map(named);
+      const heads = all.length > 1 ? Object.fromEntries(all.map((one, i) => [this.#heads[i].name, one])) : undefined;
+      const { cost } = outcome;
+      if (!Number.isFinite(cost ?? 0)) throw overflowAt(context, row);
+      const { output, label, tokens } = all[0];
+      return {
+        output,
+        label,
+        tokens,
+        heads,
+        cost,
+        unknown: this.#unknownIn(rows, row, outcome.unknown),
+        kept: rows.kept?.[row] ?? [],
+      };
     });
   }
 
@@ -212,7 +270,7 @@ export class Predictor {
     return (await generator.run(rows, context, settings, promptOf)).map(({ tokens, logProbability }, row) => {
       if (!Number.isFinite(logProbability)) throw overflowAt(context, row);
       const ids = tokens.filter((id) => id !== end);
-      const label = ids.map((id) => this.#name(id)).join(this.#tokenNames?.separator ?? " ");
+      const label = ids.map((id) => this.#name(id)).join(this.#heads[0].tokenNames?.separator ?? " ");
       const unknown = this.#unknownIn(rows, row);
       return { output: Float32Array.from(ids), label, logProbability, unknown, kept: rows.kept?.[row] ?? [] };
     });
@@ -222,8 +280,8 @@ export class Predictor {
     return this.selection.inputs.filter((input) => lacking.includes(input) || rows.unknown?.[row]?.includes(input));
   }
 
-  #name(id: number): string {
-    return this.#tokenNames?.names[id] ?? String(id);
+  #name(id: number, head = 0): string {
+    return this.#heads[head].tokenNames?.names[id] ?? String(id);
   }
 
   #tokensOf(rows: Rows, row: number, input?: string): string[] | undefined {

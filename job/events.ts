@@ -54,6 +54,8 @@ export type TrainEvent =
       readonly step: number;
       readonly seconds: number;
       readonly discarded?: number;
+      /** The plateaus before this pass, if there have been any. */
+      readonly plateaus?: number;
       readonly objective?: number;
       readonly accepted?: boolean;
       readonly validation?: Scores;
@@ -66,13 +68,14 @@ export type TrainEvent =
   /** When training ends: a sparse table on each server, or in the one process. */
   | { readonly event: "table"; readonly name: string; readonly shards: readonly Usage[] }
   /**
-   * `bestPass` is the one whose weights were saved and tested, if the job chooses. `unknown` is, for each column that a
+   * `bestPass` is the one whose weights were saved and tested, if the job chooses, and `validation` has the saved pass's scores. `unknown` is, for each column that a
    * hash table reads, the share of the test data's ids that it lacks.
    */
   | {
       readonly event: "done";
       readonly step: number;
       readonly bestPass?: number;
+      readonly validation?: Scores;
       readonly test?: Scores;
       readonly unknown?: Readonly<Record<string, number>>;
       readonly out?: string;

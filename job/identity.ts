@@ -13,8 +13,9 @@ const CHANGEABLE_DATA_KEYS = ["dir", "train", "validation", "test", "maxBadRows"
 function trainingSettings({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
   const { checkpointEvery: _every, checkpointSeconds: _seconds, keepCheckpoints: _kept, ...train } = job.train;
   const data = Object.fromEntries(Object.entries(job.data).filter(([key]) => !CHANGEABLE_DATA_KEYS.includes(key)));
+  const cost = Array.isArray(job.cost) ? job.cost.map(({ head: _head, ...options }) => options) : job.cost;
   // JSON drops the job's code, as saving it does.
-  return JSON.parse(JSON.stringify({ ...job, data, train, order: orderOf(job) })) as object;
+  return JSON.parse(JSON.stringify({ ...job, data, cost, train, order: orderOf(job) })) as object;
 }
 
 /** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */

@@ -12,6 +12,7 @@ export type { Profile, TimeSpan, Timeline } from "./profile.js";
 export { type JobSnapshot, loadCode } from "./restore.js";
 export { withoutPaths, overrideFormat } from "./saved-job.js";
 export { isOutOfPatience, type Job, jobSchema } from "./schema.js";
+export { checkPlateau, plateauPatienceOf } from "./plateau.js";
 export { checkSolver, LINEAR_LOSSES, resolveSolver } from "./solver.js";
 export { cloneJob, objectSource, readJobSource } from "./source.js";
 export { checkOptions, validate } from "./validate.js";

@@ -10,11 +10,17 @@ interface InputRoles extends InputReaders {
 
 function kindOf(options: Job["inputs"][string]): InputKinds[string] {
   if (options.type === "text") return { type: "ids", sequence: true };
-  return options.type === "image" || (options.type === "class" && options.multiple) ? { type: "dense" } : options;
+  if (options.type === "buckets") return { type: "ids" };
+  return options.type === "image" || options.type === "date" || (options.type === "class" && options.multiple)
+    ? { type: "dense" }
+    : options;
 }
 
 /** Throws ModelError. */
 export function inputRoles(job: Job): InputRoles {
   const kinds = Object.entries(job.inputs).map(([name, options]) => [name, kindOf(options)] as const);
-  return { ...readersOf(job, Object.fromEntries(kinds)), labels: [job.cost].flat().map(({ label }) => label) };
+  return {
+    ...readersOf(job, Object.fromEntries(kinds)),
+    labels: [job.cost].flat().flatMap((cost) => ("label" in cost ? cost.label : [])),
+  };
 }

@@ -21,6 +21,7 @@ export async function loadJob(file: string, overrides: readonly Override[], give
   checkCode(document);
   data.dir = resolve(dirname(file), data.dir);
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
+  resolveGroups(document.value);
   resolveKeys(document);
   resolveSolver(document);
   return document;
@@ -39,16 +40,33 @@ function checkCode(document: JobDocument<Job>): void {
   }
 }
 
+/** Gives an input of keys to each column that an evaluator's `group` or a cost's `user` names, unless it is one already. */
+function resolveGroups({ inputs, evaluators, cost }: Job): void {
+  function inputFor(given: string | number): string {
+    const own = Object.hasOwn(inputs, given) ? inputs[given] : undefined;
+    if (own && own.type !== "dense" && own.type !== "date") return String(given);
+    const name = `${String(given).replaceAll(".", " ")} (group)`;
+    inputs[name] = { type: "ids", column: own?.column ?? given, shape: [1], keys: true, lookalikes: "separate" };
+    return name;
+  }
+  for (const one of evaluators)
+    if (typeof one === "object" && "group" in one && one.group !== undefined) one.group = inputFor(one.group);
+  for (const one of [cost].flat()) if ("user" in one && one.user !== undefined) one.user = inputFor(one.user);
+}
+
 /** Sets `keys` on the `ids` inputs that hash tables read. The readers of data need that before there is a network. */
 function resolveKeys(document: JobDocument<Job>): void {
   const { inputs } = document.value;
-  const hashed = locateErrors(document, () => inputRoles(document.value)).tables.flat();
+  const { tables, labels } = locateErrors(document, () => inputRoles(document.value));
+  const hashed = tables.flat();
   for (const [name, options] of Object.entries(inputs)) {
+    if ("optional" in options && options.optional && !labels.includes(name))
+      throw document.error(["inputs", name, "optional"], "this is for the label of a cost");
     if (options.type !== "ids") continue;
     if (hashed.includes(name)) options.keys ??= true;
     if (options.sharedKeys === false && !options.keys)
       throw document.error(["inputs", name, "sharedKeys"], "only the keys of a hash table can be kept apart by column");
-    const misplaced = (["keySpace", "missing", "lookalikes"] as const).find(
+    const misplaced = (["cross", "keySpace", "missing", "lookalikes"] as const).find(
       (key) => options[key] !== undefined && !options.keys,
     );
     if (misplaced)

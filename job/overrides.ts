@@ -1,6 +1,7 @@
 // Changes to a job from the command line: `--set a.b=value`, and the flags that stand for one.
 import { resolve } from "node:path";
 import { isScalar, parseDocument } from "yaml";
+import { isHoldOut } from "../data/index.js";
 import { isUrl, UsageError } from "../files/index.js";
 import { modelShape } from "../gradientmachine/index.js";
 import { isMapping, suggestion } from "../util/index.js";
@@ -112,7 +113,8 @@ export function resolveOverrides(overrides: readonly Override[]): Override[] {
       const scratch = "scratch" in value && { scratch: fromHere(value.scratch) };
       return { ...override, value: { ...value, dir: fromHere(value.dir ?? "."), ...scratch } };
     }
-    if (path[1] === "validation" && typeof value === "number") return override;
+    const isOfHoldOut = typeof value === "number" || isHoldOut(value) || ["last", "by", "per"].includes(path[2]);
+    if (path[1] === "validation" && isOfHoldOut) return override;
     return ["dir", "scratch", "train", "validation", "test"].includes(path[1])
       ? { ...override, value: fromHere(value) }
       : override;

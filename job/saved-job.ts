@@ -1,7 +1,7 @@
 // The job that a model holds: its paths are removed, and `--set` may change only how it reads files.
 
 import { win32 } from "node:path";
-import type { FileSet } from "../data/index.js";
+import { type FileSet, isHoldOut, windowOf } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { createDocument } from "./document.js";
 import type { Override } from "./overrides.js";
@@ -31,10 +31,11 @@ export function withoutPaths(job: Job): Job {
     const { train, validation, test } = data;
     Object.assign(data, {
       train: lastNames(train),
-      validation: typeof validation === "number" ? validation : validation && lastNames(validation),
+      validation: isHoldOut(validation) ? validation : validation && lastNames(validation),
       test: test && lastNames(test),
       scratch: undefined,
     });
+    if ("join" in data) data.join &&= [data.join].flat().map((join) => ({ ...join, file: lastName(join.file) }));
   }
   return { ...job, data, inputs: Object.fromEntries(inputs) };
 }
@@ -63,9 +64,10 @@ export function overrideFormat(job: Job, overrides: readonly Override[]): Job {
   // The training files, and the options of their format, say nothing of a file in another.
   const format = overrides.findLast(({ path }) => path[1] === "format")?.value ?? job.data.format;
   const groupBy = "groupBy" in job.data ? job.data.groupBy : undefined;
+  const window = windowOf(job.data) && { window: windowOf(job.data) };
   const header =
     "header" in job.data && FORMATS_WITH_HEADER.some((one) => one === format) ? { header: job.data.header } : {};
-  const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...header };
+  const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...window, ...header };
   const name = "the saved job";
   const { value } = createDocument(name, objectSource(name, { ...job, data }), overrides, jobSchema);
   return { ...job, data: value.data, inputs: value.inputs };

@@ -1,7 +1,7 @@
 // Checks that a job suits its solver. Solvers, unlike optimizers, update once a pass.
 
 import { limits } from "../data/index.js";
-import { isWithin, type Network } from "../gradientmachine/index.js";
+import { isWithin, labelOf, type Network } from "../gradientmachine/index.js";
 import { isLinear, isSolver, type LinearOptions, type Loss } from "../optimizers/index.js";
 import type { JobDocument } from "./document.js";
 import type { Path } from "./fault.js";
@@ -60,6 +60,11 @@ function resolveLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, r
   if (others.length > 0) refuse(["cost", 1], `takes one cost; ${advice}`);
   const loss = LINEAR_LOSSES[cost.type];
   if (!loss) refuse([...path, "type"], `takes ${Object.keys(LINEAR_LOSSES).join(", ")}, not ${cost.type}; ${advice}`);
+  if ("labelSmoothing" in cost && cost.labelSmoothing)
+    refuse([...path, "labelSmoothing"], `takes no smoothing; ${advice}`);
+  const label = job.inputs[labelOf(cost)];
+  if (label && "optional" in label && label.optional)
+    refuse(["inputs", labelOf(cost), "optional"], `needs every row's label; ${advice}`);
   if (cost.weight !== 1) refuse([...path, "weight"], "takes a cost of weight 1; divide l1 and l2 by it instead");
   if (loss === "softmax" && (positiveWeight ?? 1) !== 1)
     refuse(["optimizer"], "has no positiveWeight for crossEntropy; give the cost classWeights");

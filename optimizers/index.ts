@@ -9,7 +9,7 @@ export { HostView } from "./host-view.js";
 export { type OptimizerOptions, optimizerSchema } from "./options.js";
 export type { QuasiNewtonOptions } from "./quasi-newton/options.js";
 export { AVERAGES, createRule } from "./rules.js";
-export { type Clock, rateAt, scheduleTime, TIME_ZERO } from "./schedules.js";
+export { type Clock, rateAt, type Schedule, scheduleTime, TIME_ZERO } from "./schedules.js";
 export { joinParts, mergeInPlace, type SparseGradient } from "./tables/gradient.js";
 export type { TableLookup } from "./tables/kernels.js";
 export { isLazy, lazyDecayOf, type MissedStep, missedStepAt } from "./tables/lazy-decay.js";

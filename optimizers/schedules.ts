@@ -6,6 +6,8 @@ import { z } from "zod";
 export interface Clock {
   readonly step: number;
   readonly pass: number;
+  /** The plateaus that the validation score has reached, at each of which a `plateau` schedule falls. Unset, none. */
+  readonly plateaus?: number;
 }
 
 export const TIME_ZERO: Clock = { step: 0, pass: 0 };
@@ -14,18 +16,15 @@ export const TIME_ZERO: Clock = { step: 0, pass: 0 };
 export const scheduleTime = (clock: Clock, start: Clock): Clock => ({
   step: clock.step - start.step,
   pass: clock.pass - start.pass,
+  plateaus: (clock.plateaus ?? 0) - (start.plateaus ?? 0),
 });
 
-const shared = {
-  unit: z.enum(["pass", "step"]).default("pass").describe("What the schedule's time counts."),
-  warmup: z.int().min(0).default(0).describe("Steps over which the rate first rises evenly to the schedule's."),
-};
+const warmup = z.int().min(0).default(0).describe("Steps over which the rate first rises evenly to the schedule's.");
+const shared = { unit: z.enum(["pass", "step"]).default("pass").describe("What the schedule's time counts."), warmup };
 const every = z.int().positive();
 const factor = z.number().positive().default(0.1);
-const fall = {
-  over: z.int().positive().describe("The time at which the rate reaches its floor."),
-  floor: z.number().min(0).default(0).describe("The last rate, as a fraction of the first."),
-};
+const floor = z.number().min(0).default(0).describe("The last rate, as a fraction of the first.");
+const fall = { over: z.int().positive().describe("The time at which the rate reaches its floor."), floor };
 
 export const scheduleSchema = z.discriminatedUnion("type", [
   z.strictObject({ type: z.literal("constant").describe("1"), ...shared }),
@@ -56,9 +55,16 @@ export const scheduleSchema = z.discriminatedUnion("type", [
       .record(z.string().regex(/^(0|[1-9]\d*)$/, "expected a whole number"), z.number().min(0))
       .describe("From each time on, what the rate is multiplied by."),
   }),
+  z.strictObject({
+    type: z.literal("plateau").describe("factor^t, or `floor` if that is more, where t counts plateaus"),
+    warmup,
+    patience: z.int().positive().default(2).describe("Passes without a new best validation score that make a plateau."),
+    factor: z.number().positive().lt(1).default(0.1),
+    floor,
+  }),
 ]);
 
-type Schedule = z.output<typeof scheduleSchema>;
+export type Schedule = z.output<typeof scheduleSchema>;
 
 function factorAt(schedule: Schedule, time: number): number {
   switch (schedule.type) {
@@ -79,12 +85,14 @@ function factorAt(schedule: Schedule, time: number): number {
     case "manual":
       // Keys that are whole numbers are always listed in rising order.
       return Object.entries(schedule.from).findLast(([start]) => Number(start) <= time)?.[1] ?? 1;
+    case "plateau":
+      return Math.max(schedule.floor, schedule.factor ** time);
   }
 }
 
 /** `time` is a `scheduleTime`. */
 export function rateAt(time: Clock, { learningRate, schedule }: { learningRate: number; schedule?: Schedule }): number {
   if (!schedule) return learningRate;
-  const factor = Math.min(1, (time.step + 1) / schedule.warmup) * factorAt(schedule, time[schedule.unit]);
-  return learningRate * factor;
+  const elapsed = schedule.type === "plateau" ? (time.plateaus ?? 0) : time[schedule.unit];
+  return learningRate * (Math.min(1, (time.step + 1) / schedule.warmup) * factorAt(schedule, elapsed));
 }

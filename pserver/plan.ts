@@ -53,7 +53,14 @@ export const encodePlan = ({ parameters, tables, optimizer, position, ...rest }:
   optimizer: JSON.stringify(optimizer),
 });
 
-export function decodeSharedPlan({ step, pass, batch, earlierSteps, slices, ...plan }: JobPlan): SharedPlan {
+export function decodeSharedPlan(plan: JobPlan): SharedPlan {
+  const { step, pass, batch, plateaus, earlierSteps, slices } = plan;
   const scheduleStart = plan.scheduleStart ?? TIME_ZERO;
-  return { position: { step, pass, batch }, earlierSteps, scheduleStart, slices, recovery: plan.recovery ?? undefined };
+  return {
+    position: { step, pass, batch, plateaus },
+    earlierSteps,
+    scheduleStart,
+    slices,
+    recovery: plan.recovery ?? undefined,
+  };
 }

@@ -1,4 +1,4 @@
-// Line charts: a run's curves, and the ROC curve.
+// Charts: a run's curves, the ROC curve, and a regression's estimates.
 
 import { range } from "../compute/index.js";
 import { formatValue } from "./format.js";
@@ -77,7 +77,11 @@ function formatTick(value: number): string {
   return value >= 1000 && value < 1e12 ? formatValue(value / size) + suffix : formatValue(value);
 }
 
-export function drawChart({ label, width, height, x, y }: ChartFrame, lines: readonly ChartLine[]): Markup {
+export function drawChart(
+  { label, width, height, x, y }: ChartFrame,
+  lines: readonly ChartLine[],
+  dots: ChartLine["points"] = [],
+): Markup {
   const toX = (value: number): number => LEFT + x.position(value) * (width - LEFT - RIGHT);
   const toY = (value: number): number => TOP + (1 - y.position(value)) * (height - TOP - BOTTOM);
   const rules = y.ticks.map(
@@ -92,5 +96,8 @@ export function drawChart({ label, width, height, x, y }: ChartFrame, lines: rea
     const [lastX, lastY] = points.at(-1)!;
     return markup`<g class="line ${kind}"><polyline points="${path.join(" ")}"/><circle cx="${toX(lastX)}" cy="${toY(lastY)}" r="3"/></g>`;
   });
-  return svg(width, height, label, [rules, marks, drawn]);
+  const scatter = dots.map(
+    ([a, b]) => markup`<circle class="dot train" cx="${toX(a).toFixed(1)}" cy="${toY(b).toFixed(1)}" r="2"/>`,
+  );
+  return svg(width, height, label, [rules, marks, scatter, drawn]);
 }

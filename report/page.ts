@@ -7,6 +7,7 @@ import { formatValue } from "./format.js";
 import { drawGraph } from "./graph.js";
 import { Markup, markup } from "./markup.js";
 import { drawClassification } from "./matrix.js";
+import { drawRegression } from "./regression.js";
 import { embed, type ReportSnapshot } from "./snapshot.js";
 import { STYLE } from "./style.js";
 import { drawTime } from "./time.js";
@@ -47,7 +48,7 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: ReportSnaps
 }
 
 export function drawPage(snapshot: ReportSnapshot): string {
-  const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, classification } = snapshot;
+  const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, heads = [] } = snapshot;
   const setting = [
     plural(rows, "row"),
     optimizer,
@@ -56,6 +57,9 @@ export function drawPage(snapshot: ReportSnapshot): string {
     firstStep > 0 && `continued from step ${formatCount(firstStep)}`,
   ];
   const written = `${new Date(writtenMs).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+  const predictions = heads.map((head) =>
+    "regression" in head ? drawRegression(head.regression) : drawClassification(head.classification),
+  );
   const isLive = state === "training";
   return markup`<!doctype html>
 <html lang="en">
@@ -72,7 +76,7 @@ ${failure !== undefined && markup`<p class="alert">${failure}</p>`}
 ${isLive && markup`<p class="alert" id="silence" hidden>No news since ${written}. The run may be recovering, or may have been killed.</p>`}
 <dl>${drawFigures(snapshot)}</dl>
 <div class="curves">${drawCurves(snapshot)}</div>
-<div class="details">${classification && drawClassification(classification)}${drawGraph(snapshot)}${drawTime(snapshot)}</div>
+<div class="details">${predictions}${drawGraph(snapshot)}${drawTime(snapshot)}</div>
 <footer><p>Curves are by step. Written by scull at ${written}.</p></footer>
 ${embed(snapshot)}
 ${isLive && markup`<script>${new Markup(RELOAD_SCRIPT)}</script>`}

@@ -20,10 +20,10 @@ export const learningRateAt = (method: Method, clock: Clock, scheduleStart: Cloc
 /** A rejected pass has no scalars, since the weights that it tried are discarded. */
 export function scalarsOfPass(
   method: Method,
-  { pass, step, cost, objective, accepted, validation }: PassEvent,
+  { pass, step, plateaus, cost, objective, accepted, validation }: PassEvent,
   scheduleStart: Clock,
 ): Scalars {
   if (accepted === false) return [];
-  const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1 }, scheduleStart);
+  const learningRate = learningRateAt(method, { step: step - 1, pass: pass - 1, plateaus }, scheduleStart);
   return [...scalarsOf("train", { cost, objective, learningRate }), ...scalarsOf("validation", validation)];
 }

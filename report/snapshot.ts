@@ -6,10 +6,13 @@ import type { LayerOutline, Scores } from "../gradientmachine/index.js";
 import type { PhaseTimes } from "../util/index.js";
 import type { Classification } from "./classification.js";
 import { Markup, markup } from "./markup.js";
+import type { Regression } from "./regression.js";
 
 export const SNAPSHOT_VERSION = 1;
 
 export type Point = [step: number, value: number];
+
+export type HeadSummary = { readonly classification: Classification } | { readonly regression: Regression };
 
 export interface ReportSnapshot {
   readonly version: typeof SNAPSHOT_VERSION;
@@ -34,7 +37,8 @@ export interface ReportSnapshot {
   readonly test?: Scores;
   /** The curves, by their scalars' tags. */
   readonly curves: Readonly<Record<string, Point[]>>;
-  readonly classification?: Classification;
+  /** Absent in the pages of 0.2. */
+  readonly heads?: readonly HeadSummary[];
   readonly layers: readonly LayerOutline[];
 }
 

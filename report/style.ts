@@ -65,7 +65,8 @@ text { fill: var(--ink); font-size: 12px; dominant-baseline: central; }
 .line.recent, .key.recent::before { opacity: 0.45; }
 .recent polyline, .chance polyline { stroke-width: 1.2; }
 .chance polyline { stroke-dasharray: 4; }
-.roc circle { display: none; }
+.roc circle, .scatter .line circle { display: none; }
+.dot { fill: var(--hue); opacity: 0.45; }
 .edge { fill: none; stroke: var(--grey); stroke-width: 1.3; }
 .node rect { fill: color-mix(in srgb, var(--hue) 8%, var(--card)); stroke: color-mix(in srgb, var(--hue) 40%, var(--card)); }
 

@@ -205,7 +205,7 @@ function keyTables(job) {
   const rules = methods.filter((method) => method.properties.schedule && tagOf(method) !== "custom");
   const ruleKeys = Object.keys(rules[0].properties).filter((name) => rules.every((rule) => rule.properties[name]));
   const schedules = variants(job, rules[0].properties.schedule);
-  const scheduleKeys = keysIn(schedules).filter(({ tags }) => tags.length === schedules.length);
+  const scheduleKeys = keysIn(schedules).filter(({ name }) => ["unit", "warmup"].includes(name));
   const inputTypes = variants(job, inputs.additionalProperties);
   const inputKeys = keysIn(inputTypes);
   const ownKeys = (type) => inputKeys.filter(({ tags }) => tags.join() === type);

@@ -38,7 +38,7 @@ describe("guides", { timeout: 300_000 }, () => {
     const [start] = read("README.md").split("\n## ");
     const { folder, written } = await follow(start, {
       "customers.csv": Papa.unparse(customers(1000, "first")),
-      "new.csv": "months,plan,bill\n3,monthly,80\n30,yearly,50\n",
+      "new.csv": "joined,months,plan,bill\n2021-05-04,3,monthly,80\n2021-01-09,30,yearly,50\n",
       "serve.mjs": blocksOf(start, "js")[0],
     });
     expect(written("predictions.csv").map(({ prediction }) => prediction)).toEqual(["yes", "no"]);
@@ -106,12 +106,19 @@ describe("guides", { timeout: 300_000 }, () => {
       "tuesday.csv": Papa.unparse(tuesday),
       "wednesday.csv": Papa.unparse(wednesday),
       "candidates.csv": Papa.unparse(tuesday, { columns: ["user", "item"] }),
-      "items.csv": "item\n1000\n2000\n",
+      "clicks.csv": Papa.unparse(
+        monday.filter(({ clicked }) => clicked),
+        { columns: ["user", "item"] },
+      ),
+      "users.csv": `user\n${monday[0].user}\n${monday[1].user}\n`,
     });
     const isRight = written("scores.csv").map((row, i) => +(+Object.values(row).at(-1)! > 0.5) === tuesday[i].clicked);
     // Biases alone get three in four.
     expect(isRight.filter(Boolean).length / tuesday.length).toBeGreaterThan(0.9);
-    expect(written("vectors.csv").map((row) => Object.keys(row).length)).toEqual([1 + 16, 1 + 16]);
+    const lists = written("lists.csv");
+    expect(lists.map(({ rank }) => rank).join("")).toBe("1234512345");
+    const isOffered = ({ user, item }) => lists.some((row) => row.user === user && row.id === String(item));
+    expect(monday.filter(({ clicked }) => clicked).filter(isOffered)).toEqual([]);
   });
 
   test("clusters: times, trains and resumes the digits", async () => {

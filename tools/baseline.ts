@@ -1,9 +1,10 @@
 // The score of the best constant answer, which a model must beat to have learned anything.
 
 import type { RunMetadata } from "../checkpoint/index.js";
-import { product } from "../compute/index.js";
+import { product, sumOf } from "../compute/index.js";
 import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "../data/index.js";
 import { UsageError } from "../files/index.js";
+import { inOwnUnits, NO_ID, type Scaling, scalingOf } from "../gradientmachine/index.js";
 
 export interface Baseline {
   readonly answer: "majority" | "mean";
@@ -16,7 +17,9 @@ export async function computeBaseline(
   { job, encoding }: RunMetadata<"model">,
   files: FileSet,
 ): Promise<Baseline | undefined> {
-  const [{ label, rowWeight }] = [job.cost].flat();
+  const [cost] = [job.cost].flat();
+  if (!("label" in cost)) return undefined;
+  const { label, rowWeight } = cost;
   if (!Object.hasOwn(job.inputs, label) || encoding[label]?.type !== job.inputs[label].type)
     throw new UsageError(`the job's label, ${label}, is not one of its model's inputs`);
   const spec = specOf(job.inputs[label], encoding[label]);
@@ -24,13 +27,15 @@ export async function computeBaseline(
   const inputs = rowWeight === undefined ? [label] : [label, rowWeight];
   const scorer =
     spec.type === "dense"
-      ? new MeanBaseline(product(spec.shape), spec.standardized?.deviation)
+      ? new MeanBaseline(product(spec.shape), spec.divideBy === 1 ? scalingOf(spec) : undefined)
       : new MajorityBaseline();
   const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
   for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
     for (let row = 0; row < count; row++) {
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
-      if (weight > 0) scorer.add(rowIn(values[label], row, count), weight);
+      const own = rowIn(values[label], row, count);
+      const isLacking = Number.isNaN(own[0]) || (spec.type === "class" && own[0] === NO_ID);
+      if (weight > 0 && !isLacking) scorer.add(own, weight);
     }
   }
   return Number.isNaN(scorer.baseline.score) ? undefined : scorer.baseline;
@@ -70,10 +75,10 @@ class MeanBaseline {
   readonly #squares: Float64Array;
   #total = 0;
 
-  /** Rows are read in their own units, unless they are standardized by these `deviations`. */
+  /** Rows are read in their own units, unless they have this `scaling`. */
   constructor(
     private readonly size: number,
-    private readonly deviations?: readonly number[],
+    private readonly scaling?: Scaling,
   ) {
     this.#means = new Float64Array(size);
     this.#squares = new Float64Array(size);
@@ -83,15 +88,16 @@ class MeanBaseline {
     for (let first = 0; first < values.length; first += this.size) {
       this.#total += weight;
       for (let i = 0; i < this.size; i++) {
-        const distance = values[first + i] - this.#means[i];
+        const value = inOwnUnits(values[first + i], i, this.scaling);
+        const distance = value - this.#means[i];
         this.#means[i] += (weight * distance) / this.#total;
-        this.#squares[i] += weight * distance * (values[first + i] - this.#means[i]);
+        this.#squares[i] += weight * distance * (value - this.#means[i]);
       }
     }
   }
 
   get baseline(): Baseline {
-    const squares = this.#squares.reduce((sum, own, i) => sum + own * (this.deviations?.[i] ?? 1) ** 2, 0);
+    const squares = sumOf(this.#squares);
     return { answer: "mean", evaluator: "rmse", score: Math.sqrt(squares / (this.#total * this.size)) };
   }
 }

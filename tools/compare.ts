@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { readMetadata, readResults, redactErrors, RunFolder, type RunMetadata } from "../checkpoint/index.js";
-import { resolveFiles } from "../data/index.js";
+import { isHoldOut, resolveFiles } from "../data/index.js";
 import { refuseUrl, UsageError } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { differences } from "../job/index.js";
@@ -79,7 +79,7 @@ async function findBaseline(path: string, metadata: SavedRun): Promise<RunSummar
   if (!metadata.isResolved) throw new UsageError("the folder has only the model, which does not say where the data is");
   for (const rows of ["test", "validation", "train"] as const) {
     const files = data[rows];
-    if (files === undefined || typeof files === "number") continue;
+    if (files === undefined || isHoldOut(files)) continue;
     const paths = resolveFiles(data.dir, files);
     const baseline = await redactErrors(path, paths, () => computeBaseline(metadata, paths));
     return baseline && { ...baseline, rows };

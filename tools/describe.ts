@@ -58,7 +58,12 @@ async function describe(preparation: Preparation, kind: DeviceKind): Promise<Des
   const layers = outlineOf(network);
   const notes = [...preparation.notes];
   const dense = bytesIn(network.parameters);
-  const sliceRows = sliceCapacity(data.train.count, stepRowsOf(job), assignSlices(job, 0, slices).slices);
+  const sliceRows = sliceCapacity(
+    data.train.count,
+    stepRowsOf(job),
+    assignSlices(job, 0, slices).slices,
+    network.retrieval?.groupRows,
+  );
   const stores = network.layout.tables.flatMap((table) => storesOf(table, stepRuleOf(job.optimizer)));
   for (const [name, { type }] of Object.entries(network.inputs))
     if (type === "sparse")

@@ -11,10 +11,11 @@ export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
 
   /** The other trainers may take any number of steps meanwhile. */
   override async step(requested: StepAction): Promise<StepAction> {
-    const { pass, batch } = this.position;
-    let task = this.#task ?? (await this.updater.claim({ requested, round: { pass, batch, end: this.plan.batches } }));
+    const { pass, plateaus, batch } = this.position;
+    const round = { pass, plateaus, batch, end: this.plan.batches };
+    let task = this.#task ?? (await this.updater.claim({ requested, round }));
     if (task.batch !== undefined) task = await this.#runTask(task, requested);
-    this.position = { step: task.step, pass, batch: task.done };
+    this.position = { ...this.position, step: task.step, batch: task.done };
     this.#task = task.roundEnd ? undefined : task;
     this.cost += task.roundEnd?.cost ?? 0;
     this.#discarded += task.roundEnd?.discarded ?? 0;
@@ -46,10 +47,10 @@ export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
   }
 
   /** Trains on the task's batch, and returns the next task. */
-  async #runTask({ step, pass, batch, done }: Task, requested: StepAction): Promise<Task> {
+  async #runTask({ step, pass, plateaus, batch, done }: Task, requested: StepAction): Promise<Task> {
     // Tables are read at the position's pass, whose learning rate sets the weight decay that a row has missed.
-    this.position = { step, pass, batch: done };
-    await this.computeGradients({ step, pass, batch: batch! });
+    this.position = { step, pass, plateaus, batch: done };
+    await this.computeGradients({ ...this.position, batch: batch! });
     this.updater.cost = await this.readCost();
     await this.updater.finishBatch();
     return this.updater.claim({ requested });

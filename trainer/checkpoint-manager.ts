@@ -110,10 +110,13 @@ export class CheckpointManager {
       throw notFiniteError(testFilesOf(job), "the cost");
     }
     const unknown = test && machine.takeUnknown();
+    const passes = (await folder.passLines()).map((line) => JSON.parse(line) as { pass: number; validation?: Scores });
+    const bestPass = validation?.best?.pass;
     events.emit({
       event: "done",
       step: position.step,
-      bestPass: validation?.best?.pass,
+      bestPass,
+      validation: passes.findLast((one) => one.validation && one.pass === (bestPass ?? one.pass))?.validation,
       test,
       unknown,
       out: folder.path,

@@ -3,6 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { UNSCALED } from "../optimizers/index.js";
 import { compileTraining } from "../gradientmachine/index.js";
+import { ItemCounts } from "../inference/index.js";
 import { isLinear, isQuasiNewton } from "../optimizers/index.js";
 import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes, type Tables } from "../pserver/index.js";
 import { AsyncSteps } from "./async-steps.js";
@@ -17,13 +18,16 @@ import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
 
 export async function createSteps(replica: Replica, cluster: ClusterContext): Promise<Steps> {
-  const { job, data, initial, machine, rank } = replica;
+  const { job, data, network, initial, machine, rank } = replica;
   const { train, optimizer } = job;
   const { group, position, earlierSteps, scheduleStart } = cluster;
   const assignment = assignSlices(job, rank, cluster.slices);
   const plan = isSplit(job)
     ? await planSplitPass(replica, assignment, group)
-    : { ...sharedPlan(data.train.count, stepRowsOf(job), assignment), digest: data.digest };
+    : {
+        ...sharedPlan(data.train.count, stepRowsOf(job), assignment, network.retrieval?.groupRows),
+        digest: data.digest,
+      };
   const config = { plan, assignment, group, position, cost: rank === 0 ? (cluster.held ?? initial).passCost : 0 };
   const sliceGroup = { ...assignment, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
@@ -38,6 +42,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
     longest: data.train.longest,
     rows: plan.capacity,
+    shareOf: network.retrieval && (await ItemCounts.of(network, data.train.pieces())).shareOf,
   });
   // Under `auto`, a run may go on in the other precision, to which its loss scale means nothing.
   const isScaleKept =

@@ -2,8 +2,17 @@
 // all have seen in the order of the rows, so the scores do not depend on how many there are.
 
 import { ceilDiv, range } from "../compute/index.js";
-import { BatchBuffer, digestOf } from "../data/index.js";
-import { type Decisions, type Observation, Scorer, type Scores, type UnknownCounts } from "../gradientmachine/index.js";
+import { BatchBuffer, digestOf, isHoldOut } from "../data/index.js";
+import {
+  type Decisions,
+  type Objective,
+  type Observation,
+  Scorer,
+  type Scores,
+  type ScoringContext,
+  type UnknownCounts,
+} from "../gradientmachine/index.js";
+import { inWholeGroups, RetrievalScoring, scoringCapacity } from "../inference/index.js";
 import { piecesOf, stepRuleOf } from "../optimizers/index.js";
 import { modes, receiveObject, sendObject } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
@@ -28,8 +37,9 @@ interface PartialResult {
 }
 
 export class Evaluation {
-  /** Gets the first cost's predictions, on trainer 0. */
-  onDecisions?: (decisions: Decisions) => void;
+  /** Gets each head's predictions, on trainer 0. */
+  onDecisions?: (decisions: Decisions, head: Objective) => void;
+  readonly #retrieval: Partial<Record<Split, RetrievalScoring>> = {};
   readonly #scorer: Scorer;
   readonly #buffer: BatchBuffer;
 
@@ -38,7 +48,8 @@ export class Evaluation {
     const { job, data } = replica;
     const { plan, assignment, group } = steps;
     const stepRows = job.train.batchSize * job.train.accumulate;
-    const capacity = Math.min(plan.capacity, sliceCapacity(Infinity, stepRows, assignment.slices));
+    const sliceRows = Math.min(plan.capacity, sliceCapacity(Infinity, stepRows, assignment.slices));
+    const capacity = scoringCapacity(replica.network, stepRows, sliceRows);
     // With weights of its own, each trainer has an average of its own too.
     const mayShare =
       assignment.trainers > 1 && !(modes[job.cluster.mode].hasLocalWeights && stepRuleOf(job.optimizer).average);
@@ -60,7 +71,7 @@ export class Evaluation {
     capacity: number,
     private readonly check: () => void,
   ) {
-    this.#scorer = new Scorer(replica.machine, capacity, (decisions) => this.onDecisions?.(decisions));
+    this.#scorer = new Scorer(replica.machine, capacity, (decisions, head) => this.onDecisions?.(decisions, head));
     this.#buffer = new BatchBuffer(capacity);
   }
 
@@ -134,7 +145,21 @@ export class Evaluation {
       this.check();
       return batch % stride === index;
     };
-    const observations = await this.#scorer.observeAll(this.#buffer.through(data[split]!.pieces()), isOwn);
+    const context = await this.#contextOf(split);
+    const pieces = inWholeGroups(machine.network, data[split]!.pieces(), this.#buffer.capacity);
+    const observations = await this.#scorer.observeAll(this.#buffer.through(pieces), context, isOwn);
     return { observations, unknown: machine.unknown };
+  }
+
+  /** A retrieval model's test data comes after its validation data, which users have therefore seen. */
+  async #contextOf(split: Split): Promise<ScoringContext> {
+    const { job, machine, data } = this.replica;
+    const isFromTraining = split === "validation" && "validation" in job.data && isHoldOut(job.data.validation);
+    if (!machine.network.retrieval) return { isFromTraining };
+    const log = [data.train, ...(split === "test" && data.validation ? [data.validation] : [])].map((rows) =>
+      rows.pieces(),
+    );
+    this.#retrieval[split] ??= await RetrievalScoring.read(machine, log, this.#buffer.capacity);
+    return { isFromTraining, ...(await this.#retrieval[split].prepare()) };
   }
 }

@@ -1,7 +1,7 @@
 // Trainer 0's log of its run's scalars, which go to TensorBoard's events and to the report.
 
 import type { RunFolder } from "../checkpoint/index.js";
-import { type Decisions } from "../gradientmachine/index.js";
+import { type Decisions, type Objective } from "../gradientmachine/index.js";
 import type { RunEvent } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
 import { EventFile, learningRateAt, scalarsOf, scalarsOfPass } from "../report/index.js";
@@ -60,8 +60,8 @@ export class MetricsLogger {
   }
 
   /** Takes the predictions of a validation or a test. The next event says which it was. */
-  onPredictions(decisions: Decisions): void {
-    this.#report.decisions = decisions;
+  onPredictions(decisions: Decisions, head: Objective): void {
+    this.#report.decisions.set(head, decisions);
   }
 
   /** A long pass has points within it, at the steps where the trainer reads its device anyway. */

@@ -34,8 +34,11 @@ export interface PassPlan {
   cut(batch: number): BatchCut;
 }
 
-export const sliceCapacity = (rows: number, batchSize: number, slices: number): number =>
-  ceilDiv(Math.min(batchSize, rows), slices);
+/** The most rows in a slice, which holds whole groups of `groupRows`. */
+export function sliceCapacity(rows: number, batchSize: number, slices: number, groupRows = 1): number {
+  const batchRows = Math.min(batchSize, rows);
+  return Math.min(batchRows, groupRows * ceilDiv(ceilDiv(batchRows, groupRows), slices));
+}
 
 /** In an asynchronous job, each trainer computes whole batches. */
 export function assignSlices({ cluster, train }: Job, rank: number, slices: number): SliceAssignment {
@@ -47,20 +50,28 @@ export function assignSlices({ cluster, train }: Job, rank: number, slices: numb
 export const stepRowsOf = ({ optimizer, train }: Job): number =>
   isLinear(optimizer) ? Number.MAX_SAFE_INTEGER : train.batchSize * train.accumulate;
 
-/** For trainers that all hold the same `rows`. Slices differ in size by at most one, and slice 0 is never empty. */
-export function sharedPlan(rows: number, batchSize: number, { rank, trainers, slices }: SliceAssignment): PassPlan {
+/** For trainers that all hold the same `rows`. Slices differ in size by at most one group of `groupRows`, and slice 0 is never empty. */
+export function sharedPlan(
+  rows: number,
+  batchSize: number,
+  { rank, trainers, slices }: SliceAssignment,
+  groupRows = 1,
+): PassPlan {
   const own = range(slices).filter((slice) => slice % trainers === rank);
   return {
     rows,
     batches: ceilDiv(rows, batchSize),
-    capacity: sliceCapacity(rows, batchSize, slices),
+    capacity: sliceCapacity(rows, batchSize, slices, groupRows),
     isSplit: false,
     cut(batch) {
       const first = batch * batchSize;
       const batchRows = Math.min(batchSize, rows - first);
       const cuts = own.map((slice) => {
-        const rows = evenShare({ offset: 0, size: batchRows }, slice, slices);
-        return { slice, rows, firstRow: rows.offset };
+        const groups = evenShare({ offset: 0, size: ceilDiv(batchRows, groupRows) }, slice, slices);
+        const [offset, end] = [groups.offset, groups.offset + groups.size].map((edge) =>
+          Math.min(batchRows, edge * groupRows),
+        );
+        return { slice, rows: { offset, size: end - offset }, firstRow: offset };
       });
       return { first, end: first + batchRows, batchRows, slices: cuts };
     },

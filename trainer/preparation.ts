@@ -10,7 +10,7 @@ import { stepRuleOf } from "../optimizers/index.js";
 import { sliceCapacity } from "./pass-plan.js";
 import type { TrainerRequest } from "./request.js";
 import { checkSplit, isSplit } from "./split.js";
-import { checkCriterion } from "./validation.js";
+import { checkCriterion, checkLabelled } from "./validation.js";
 
 export interface Preparation {
   readonly job: Job;
@@ -70,6 +70,7 @@ export class Preparer {
           ["cluster", "fragments"],
           `expected only with no sparse table, but ${network.tables[0].name} is sparse. Remove this key`,
         );
+      await checkLabelled(document, network, data);
       checkCriterion(document, network, initial, data.validation);
       const fitted = await adaptInitialState(initial, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average

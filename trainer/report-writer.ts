@@ -3,11 +3,11 @@
 import { basename, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RunFolder } from "../checkpoint/index.js";
-import { type Decisions, outlineOf } from "../gradientmachine/index.js";
+import { type Decisions, type Objective, outlineOf } from "../gradientmachine/index.js";
 import { nameOfMethod } from "../optimizers/index.js";
 import {
   addPoint,
-  type Classification,
+  type HeadSummary,
   drawPage,
   type Point,
   readSnapshot,
@@ -15,6 +15,7 @@ import {
   type Scalars,
   SNAPSHOT_VERSION,
   summarizeDecisions,
+  summarizeEstimates,
 } from "../report/index.js";
 import { type PhaseTimes, withTimeout } from "../util/index.js";
 import { DRAIN_TIMEOUT_MS } from "./failures.js";
@@ -27,16 +28,16 @@ const PAUSE = { factor: 200, minMs: 2000, maxMs: 60_000 };
 export class ReportWriter {
   /** How the run has ended, once it has. */
   ending?: Pick<ReportSnapshot, "state" | "test" | "bestPass">;
-  /** The predictions of the last validation or test, until `labelPredictions` says which it was. */
-  decisions?: Decisions;
+  /** Each head's predictions in the last validation or test, until `labelPredictions` says which it was. */
+  readonly decisions = new Map<Objective, Decisions>();
   readonly #curves = new Map<string, Point[]>();
   readonly #closing = new AbortController();
   readonly #start: { step: number; phases: PhaseTimes };
   #drawing?: Promise<void>;
   #hardware = "";
-  #classification?: Classification;
+  #heads: HeadSummary[] = [];
   /** The summary may need a sort, so it waits until the page is drawn. */
-  #summarizeDecisions?: () => Classification;
+  #summarizeDecisions?: () => HeadSummary[];
   #layers?: ReportSnapshot["layers"];
 
   constructor(
@@ -77,10 +78,15 @@ export class ReportWriter {
   }
 
   labelPredictions(source: string): void {
-    const decisions = this.decisions;
-    const [{ size, classNames }] = this.replica.network.objectives;
-    if (decisions) this.#summarizeDecisions = () => summarizeDecisions(source, decisions, size, classNames);
-    this.decisions = undefined;
+    const all = [...this.decisions];
+    const summarize = ([{ name, label, size, classNames }, decisions]: (typeof all)[number]): HeadSummary => {
+      const title = this.replica.network.heads.length > 1 ? `${name}, ${source}` : source;
+      return label.type === "class"
+        ? { classification: summarizeDecisions(title, decisions, size, classNames) }
+        : { regression: summarizeEstimates(title, decisions) };
+    };
+    if (all.length > 0) this.#summarizeDecisions = () => all.map(summarize);
+    this.decisions.clear();
   }
 
   /** The first drawing is slow only because its code is new, so it does not count. */
@@ -106,7 +112,7 @@ export class ReportWriter {
   #snapshot(): ReportSnapshot {
     const { job, network, phases } = this.replica;
     const { position, plan } = this.steps;
-    this.#classification = this.#summarizeDecisions?.() ?? this.#classification;
+    this.#heads = this.#summarizeDecisions?.() ?? this.#heads;
     this.#summarizeDecisions = undefined;
     return {
       version: SNAPSHOT_VERSION,
@@ -125,7 +131,7 @@ export class ReportWriter {
       firstStep: this.#start.step,
       phases: phases.since(this.#start.phases),
       curves: Object.fromEntries(this.#curves),
-      classification: this.#classification,
+      heads: this.#heads,
       layers: (this.#layers ??= outlineOf(network)),
     };
   }

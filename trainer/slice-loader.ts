@@ -5,6 +5,7 @@ import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
 import { BatchBuffer, type Rows } from "../data/index.js";
 import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
+import { plateauPatienceOf } from "../job/index.js";
 import { subarrayOf, type TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
 import { inBackground } from "../util/index.js";
@@ -88,7 +89,9 @@ export class PrefetchingLoader extends SliceLoader {
   #source?: AsyncGenerator<PreparedSlice, never>;
   /** The slice in use, or about to be, and the one after it. */
   readonly #queue: Promise<PreparedSlice>[] = [];
-  #pulled?: Promise<unknown>;
+  /** Whether the next slice's rows have been pulled. */
+  #pulled?: Promise<boolean>;
+  #position!: Position;
 
   constructor(
     replica: Replica,
@@ -101,6 +104,7 @@ export class PrefetchingLoader extends SliceLoader {
   }
 
   override async load(position: Position): Promise<LoadedBatch> {
+    this.#position = position;
     this.#source ??= this.#prepareFrom(position);
     this.#fillQueue();
     const { batch } = await this.#queue[0];
@@ -109,8 +113,13 @@ export class PrefetchingLoader extends SliceLoader {
 
   /** The slice that has run needs its lookups' rows no longer. */
   override onSliceRun(): void {
-    const pull = ({ lookups, position }: PreparedSlice): Promise<unknown> =>
-      Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, position)));
+    const { pass, plateaus } = this.#position;
+    const pull = async ({ lookups, position }: PreparedSlice): Promise<boolean> => {
+      // Rows are read with the decay that they have missed, at a rate that the coming validation may lower.
+      if (position.pass > pass && plateauPatienceOf(this.replica.job)) return false;
+      await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, { ...position, plateaus })));
+      return true;
+    };
     this.#pulled = inBackground(this.#queue[1].then(pull));
   }
 
@@ -120,8 +129,7 @@ export class PrefetchingLoader extends SliceLoader {
 
   async *#take(count: number): AsyncGenerator<Slice> {
     for (let taken = 0; taken < count; taken++) {
-      const isPulled = this.#pulled !== undefined;
-      const [slice] = await Promise.all([this.#queue[0], this.#pulled]);
+      const [slice, isPulled] = await Promise.all([this.#queue[0], this.#pulled]);
       yield { ...slice, isPulled };
       void this.#queue.shift();
       this.#fillQueue();

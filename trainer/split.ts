@@ -19,6 +19,11 @@ export function checkSplit(document: JobDocument<Job>, initial: InitialState): v
   const { data, cluster } = document.value;
   if (!splitsFiles(data)) return;
   const { trainers, slices = trainers } = cluster;
+  if ([document.value.cost].flat().some(({ type }) => type === "inBatchSoftmax"))
+    throw document.error(
+      ["data", "split"],
+      "inBatchSoftmax counts the items of all the rows, so each trainer needs all the files",
+    );
   if (modes[cluster.mode].isAsynchronous && trainers > 1)
     throw document.error(["data", "split"], "an async job hands any batch to any trainer, so each needs all the files");
   if (slices !== trainers) {

@@ -59,7 +59,12 @@ export async function adviceToFitCpu(preparation: Preparation): Promise<string> 
   const { batchSize, accumulate } = job.train;
   const count = canSlice ? slices : accumulate;
   for (let parts = 2, rows = Infinity; rows > 1 && parts * count <= MAX_PARTS; parts *= 2) {
-    rows = sliceCapacity(data.train.count, stepRowsOf(job), parts * assignSlices(job, 0, slices).slices);
+    rows = sliceCapacity(
+      data.train.count,
+      stepRowsOf(job),
+      parts * assignSlices(job, 0, slices).slices,
+      preparation.network.retrieval?.groupRows,
+    );
     const plan = await planStep(preparation, rows, "cpu").catch((error) => {
       // A batch norm refuses a slice of one row.
       if (!(error instanceof ModelError)) throw error;

@@ -46,11 +46,11 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
 
   /** Trains on the next batch, and returns what all trainers have agreed should follow. */
   async step(requested: StepAction): Promise<StepAction> {
-    const { step, pass, batch } = this.position;
+    const { step, batch } = this.position;
     await this.computeGradients(this.position);
     const action = await this.updater.finishBatch(requested);
 
-    this.position = { step: step + 1, pass, batch: batch + 1 };
+    this.position = { ...this.position, step: step + 1, batch: batch + 1 };
     if (this.position.step % STEPS_BETWEEN_READS === 0) await this.readDevice();
     return action;
   }
@@ -58,7 +58,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   /** Moves on from a pass that is over, and returns whether it was accepted. */
   async finishPass(): Promise<boolean> {
     const isAccepted = await this.updater.finishPass();
-    this.position = { step: this.position.step, pass: this.position.pass + 1, batch: 0 };
+    this.position = { ...this.position, pass: this.position.pass + 1, batch: 0 };
     this.takenCost = 0;
     return isAccepted;
   }

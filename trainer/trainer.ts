@@ -1,10 +1,11 @@
 // The pass loop. All trainers of a job run it in step, and only trainer 0 saves.
 
-import { HeapFullError, product } from "../compute/index.js";
+import { ceilDiv, HeapFullError, product } from "../compute/index.js";
 import type { Scores } from "../gradientmachine/index.js";
-import { isOutOfPatience } from "../job/index.js";
+import { isOutOfPatience, plateauPatienceOf } from "../job/index.js";
 import { DivergenceError } from "../optimizers/index.js";
 import { barrier, type StepAction } from "../pserver/index.js";
+import { learningRateAt } from "../report/index.js";
 import { withTimeout } from "../util/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
@@ -14,6 +15,7 @@ import { Evaluation } from "./evaluation.js";
 import { DRAIN_TIMEOUT_MS } from "./failures.js";
 import { MetricsLogger } from "./metrics-logger.js";
 import { ModelState } from "./model-state.js";
+import { stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 import { RankState } from "./rank-state.js";
 import { adviceToFitCpu } from "./step-plan.js";
@@ -145,11 +147,27 @@ export class Trainer {
       step: steps.position.step,
       seconds: (performance.now() - startMs) / 1000,
       discarded: steps.takeDiscarded(),
+      plateaus: steps.position.plateaus || undefined,
       ...(losses && { ...losses, accepted: isAccepted }),
       validation: isAccepted ? await this.#validate() : undefined,
     });
     this.#passCost = 0;
+    await this.#countPlateau();
     return isAccepted;
+  }
+
+  async #countPlateau(): Promise<void> {
+    const { job, events } = this.replica;
+    const { position, group } = this.steps;
+    const patience = plateauPatienceOf(job);
+    if (!patience) return;
+    // Only trainer 0 knows the best pass, and tells the others.
+    const waited = this.#checkpoints?.validation?.best?.waited ?? 0;
+    const [isPlateau] = await group.allReduce([Number(waited > 0 && waited % patience === 0)]);
+    if (!isPlateau) return;
+    this.steps.position = { ...position, plateaus: (position.plateaus ?? 0) + 1 };
+    const rate = learningRateAt(job.optimizer, this.steps.position, this.cluster.scheduleStart)!;
+    events.note(`The validation score is on a plateau: the learning rate is now ${Number(rate.toPrecision(3))}`);
   }
 
   async #validate(): Promise<Scores | undefined> {
@@ -217,7 +235,7 @@ export class Trainer {
     await this.#checkpoints?.begin(isResumed);
     if (!folder) return;
     const logger = (this.#logger = await MetricsLogger.open(folder, replica, steps));
-    this.#evaluation!.onDecisions = (decisions) => logger.onPredictions(decisions);
+    this.#evaluation!.onDecisions = (decisions, head) => logger.onPredictions(decisions, head);
     // As the newest subscriber, the folder records a result before anything else shows it.
     replica.onClose(replica.events.subscribe((event) => folder.record(event)));
   }
@@ -228,6 +246,11 @@ export class Trainer {
     if (assignment.slices < assignment.trainers)
       events.note(
         `Only ${assignment.slices} of the ${assignment.trainers} trainers will have work, since the run's cluster.slices is ${assignment.slices / job.train.accumulate}`,
+      );
+    const groups = network.retrieval && ceilDiv(Math.min(stepRowsOf(job), plan.rows), network.retrieval.groupRows);
+    if (groups && groups < assignment.trainers)
+      events.note(
+        `Only ${groups} of the ${assignment.trainers} trainers will have work, since each takes whole groups of a batch; lower the cost's group`,
       );
     const adapter = request.adapter && { adapter: request.adapter.index };
     events.emit({

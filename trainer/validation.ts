@@ -2,10 +2,10 @@
 
 import type { BestPass, InitialState } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
-import { type Dataset, digestOf } from "../data/index.js";
+import { type Dataset, digestOf, type LoadedData, rowOrder } from "../data/index.js";
 import { copyTensors, type TensorSource, UsageError } from "../files/index.js";
 import type { Network, Scores } from "../gradientmachine/index.js";
-import type { Job, JobDocument } from "../job/index.js";
+import { checkPlateau, type Job, type JobDocument, plateauPatienceOf } from "../job/index.js";
 import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { suggestion } from "../util/index.js";
@@ -14,15 +14,16 @@ import { suggestion } from "../util/index.js";
 const BEST = ".best";
 
 /** The name of the score that chooses the best pass, if the job asks for one. */
-export function criterionOf({ train }: Job): string | undefined {
-  return train.best ?? (train.patience === undefined ? undefined : "cost");
+export function criterionOf(job: Job): string | undefined {
+  return job.train.best ?? ((job.train.patience ?? plateauPatienceOf(job)) === undefined ? undefined : "cost");
 }
 
 /** For each score that has a direction: 1 if higher is better, and −1 if lower is. */
-function directionsOf({ evaluators }: Network): Map<string, number> {
+function directionsOf({ evaluators, heads }: Network): Map<string, number> {
   const directed = evaluators.filter(({ definition }) => definition.better);
   return new Map([
     ["cost", -1],
+    ...(heads.length > 1 ? heads : []).map(({ name }) => [`${name}.cost`, -1] as const),
     ...directed.map(({ name, definition }) => [name, definition.better === "higher" ? 1 : -1] as const),
   ]);
 }
@@ -34,11 +35,13 @@ export function checkCriterion(
   initial: InitialState,
   rows?: Dataset,
 ): void {
+  checkPlateau(document);
+  const { train } = document.value;
   const criterion = criterionOf(document.value);
-  if (criterion === undefined && document.value.train.minImprovement > 0)
-    throw document.error(["train", "minImprovement"], "needs train.best or train.patience");
+  if (criterion === undefined && train.minImprovement > 0)
+    throw document.error(["train", "minImprovement"], "needs train.best, train.patience or a plateau schedule");
   if (criterion === undefined) return;
-  const path = ["train", document.value.train.best ? "best" : "patience"];
+  const path = train.best || train.patience ? ["train", train.best ? "best" : "patience"] : ["optimizer", "schedule"];
   if (!rows) throw document.error(path, "needs data.validation: files, or a fraction of the training data");
   const choices = [...directionsOf(network).keys()];
   if (!choices.includes(criterion)) {
@@ -49,6 +52,17 @@ export function checkCriterion(
     throw new UsageError(
       "the validation data has changed, so --resume could not compare new passes with the best so far",
     );
+}
+
+/** Refuses validation or test data in which no row has any of the optional labels. */
+export async function checkLabelled(document: JobDocument<Job>, network: Network, data: LoadedData): Promise<void> {
+  if (!network.objectives.every(({ isOptional }) => isOptional)) return;
+  for (const split of ["validation", "test"] as const) {
+    let hasLabel = data[split] === undefined;
+    for await (const { values, count } of data[split]?.pieces() ?? [])
+      hasLabel ||= network.totals(values, rowOrder(count)).some(Boolean);
+    if (!hasLabel) throw document.error(["data", split], "no row of it has a label to be scored on");
+  }
 }
 
 export class Validation {

@@ -4,7 +4,7 @@ import { deserialize } from "node:v8";
 import { z } from "zod";
 import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
 import { generationSchema } from "../../gradientmachine/index.js";
-import { loadPredictor, type Predictor } from "../../inference/index.js";
+import { loadPredictor, MAX_TOP, type Predictor } from "../../inference/index.js";
 import { checkOptions } from "../../job/index.js";
 import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
@@ -17,6 +17,9 @@ const loadSchema = z.strictObject({
   device: z.enum(deviceChoices).default("cpu"),
   threads: z.int().min(1).max(256).default(1),
   layer: z.string().optional(),
+  cost: z.boolean().optional(),
+  candidates: z.string().optional(),
+  seen: z.string().optional(),
   module: z.string().optional(),
   maxWaitingCalls: z.int().positive().default(4096),
   timeoutMs: z.int().min(1).max(86_400_000).default(60_000),
@@ -30,7 +33,10 @@ const generateSchema = z.strictObject({
   seed: seed.unwrap(),
   maxLength: maxLength.unwrap(),
 });
-const predictSchema = z.strictObject({ generate: generateSchema.partial().default({}) });
+const predictSchema = z.strictObject({
+  generate: generateSchema.partial().default({}),
+  top: z.int().min(1).max(MAX_TOP).optional(),
+});
 
 /** The caller's event loop waits while it reads a reply, so a model of many classes gets fewer rows at a time. */
 const REPLY_VALUES = 2 ** 16;
@@ -46,18 +52,18 @@ const bytesInUse = (device: Device): number => process.memoryUsage.rss() + devic
 
 async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
   const settings = checkOptions("loadModel", loadSchema, options);
-  const { threads, layer, module, releaseAfterMs, maxWaitingCalls } = settings;
+  const { threads, module, releaseAfterMs, maxWaitingCalls } = settings;
   const device = await openDevice(settings.device, { threads });
-  model = await loadPredictor(dir, device, module, layer);
+  model = await loadPredictor(dir, device, module, settings);
   monitor = new MemoryMonitor(
     () => bytesInUse(device),
     releaseAfterMs,
     () => send(REPLACE_ME),
   );
   timeoutMs = settings.timeoutMs;
-  const { classes, capacity, labelSize } = model;
-  const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / labelSize));
-  return { columns: model.columns, classes, device: device.kind, batchRows, maxWaitingCalls, timeoutMs };
+  const { columns, joinedColumns, classes, heads, capacity, outputSize } = model;
+  const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / (settings.candidates ? MAX_TOP / 5 : outputSize)));
+  return { columns, joinedColumns, classes, heads, device: device.kind, batchRows, maxWaitingCalls, timeoutMs };
 }
 
 async function predict({ rows, first, options }: PredictRequest, deadline: number): Promise<Prediction[]> {
@@ -65,10 +71,10 @@ async function predict({ rows, first, options }: PredictRequest, deadline: numbe
     if (now() > deadline) throw timeoutError(timeoutMs);
   };
   checkDeadline();
-  const { generate } = checkOptions("predict", predictSchema, options);
+  const { generate, top } = checkOptions("predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
   try {
-    return await model.predictRecords(rows, first, given, (length) => {
+    return await model.predictRecords(rows, first, { generate: given, top }, (length) => {
       checkDeadline();
       monitor.record(length);
     });

@@ -20,11 +20,14 @@ const MAX_CALL_ROWS = 2 ** 16;
  */
 export async function loadModel(dir: string, options: LoadOptions = {}): Promise<LoadedModel> {
   const path = resolvePath("loadModel", "the path of a run's folder", dir);
-  const module =
-    options?.module === undefined
-      ? undefined
-      : resolvePath("loadModel: module", "the path of the job's file", options.module);
-  const model = new SwappableModel({ ...copyOptions("loadModel", options), module });
+  const pathOf = (option: "module" | "candidates" | "seen", expected: string): string | undefined =>
+    options?.[option] === undefined ? undefined : resolvePath(`loadModel: ${option}`, expected, options[option]);
+  const paths = {
+    module: pathOf("module", "the path of the job's file"),
+    candidates: pathOf("candidates", "the path of a file of items"),
+    seen: pathOf("seen", "the path of a file of users and items"),
+  };
+  const model = new SwappableModel({ ...copyOptions("loadModel", options), ...paths });
   await model.swap(path);
   return model;
 }
@@ -46,6 +49,10 @@ class SwappableModel implements LoadedModel {
 
   get classes(): LoadedModel["classes"] {
     return this.#current.process.info.classes;
+  }
+
+  get heads(): LoadedModel["heads"] {
+    return this.#current.process.info.heads;
   }
 
   get device(): LoadedModel["device"] {

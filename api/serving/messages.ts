@@ -10,7 +10,9 @@ export interface LoadRequest {
 }
 
 /** The reply to a `LoadRequest`. */
-export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "device"> {
+export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "heads" | "device"> {
+  /** The columns that a row may have besides. */
+  readonly joinedColumns: readonly string[];
   /** The maximum rows in a request. */
   readonly batchRows: number;
   readonly maxWaitingCalls: number;

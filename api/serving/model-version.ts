@@ -18,7 +18,7 @@ export class ModelVersion {
   #waitingBytes = 0;
 
   constructor(readonly process: RestartableProcess) {
-    this.#columns = process.info.columns.map(({ name }) => String(name));
+    this.#columns = [...process.info.columns.map(({ name }) => String(name)), ...process.info.joinedColumns];
   }
 
   async predict(rows: readonly unknown[], options: unknown): Promise<Prediction[]> {

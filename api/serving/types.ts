@@ -7,6 +7,12 @@ export interface LoadOptions {
   readonly threads?: number;
   /** The layer whose output is wanted in place of the prediction. Only the columns that it needs are read. */
   readonly layer?: string;
+  /** Adds each row's `cost`. The rows then need their labels. */
+  readonly cost?: boolean;
+  /** For a retrieval model: a file or pattern of items. Each row is then a query, and gets its `top` of them. */
+  readonly candidates?: string;
+  /** With `candidates`: a file or pattern of users and the items that they have had, which are left out. */
+  readonly seen?: string;
   /** The path of the job, if it is a module. A saved model holds no code, and regains it by importing this. */
   readonly module?: string;
   /** How many calls may be unanswered before another is refused with a `BusyError`; by default 4,096. */
@@ -29,14 +35,30 @@ export interface GenerateOptions {
   readonly maxLength?: number;
 }
 
-/** A row's result, with the fields and numbers that `scull predict --json` prints. */
-export interface Prediction {
+export interface PredictOptions {
+  readonly generate?: GenerateOptions;
+  /** With `candidates`: how many of the best to give, from 1 to 10,000; by default 10. */
+  readonly top?: number;
+}
+
+/** What one of a model's heads predicts for a row. */
+export interface HeadPrediction {
   /** The row's values, or a list for each token. A classifier's are probabilities, and a generated text's are its ids. */
   readonly output: number[] | number[][];
   /** The likeliest class, or the generated text. A list holds each token's class, or all the classes that hold. */
   readonly label?: string | string[];
   /** The tokens that `output` has a list for, as the vocabulary spells them. */
   readonly tokens?: string[];
+}
+
+/** A row's result, with the fields and numbers that `scull predict --json` prints. It begins with the first head's. */
+export interface Prediction extends HeadPrediction {
+  /** Each head's by its name, for a model that has several. */
+  readonly heads?: Readonly<Record<string, HeadPrediction>>;
+  /** With `candidates`: the best, in order. `output` is then the query's vector. */
+  readonly top?: readonly { readonly id: string; readonly score: number }[];
+  /** With the option `cost`. */
+  readonly cost?: number | null;
   /** Of a generated text. */
   readonly logProbability?: number;
   /** The job's inputs that held an id, a word or a feature that training never saw, or that the model has not kept. */
@@ -48,7 +70,7 @@ export interface ModelColumn {
   /** Its name or, if the training file had no header, its number from 0. */
   readonly name: string | number;
   /** The type of the input that reads it. */
-  readonly type: "dense" | "sparse" | "class" | "ids" | "text" | "image";
+  readonly type: "dense" | "sparse" | "class" | "ids" | "buckets" | "date" | "text" | "image";
   /** Whether the model sees it as tokens or frames, of any number. */
   readonly sequence: boolean;
 }
@@ -61,6 +83,8 @@ export interface LoadedModel {
   readonly columns: readonly ModelColumn[];
   /** The names of a classifier's or tagger's classes, in the order of `output`. */
   readonly classes: readonly string[] | undefined;
+  /** For a model of several heads: each one's name, and its classes if it has any. */
+  readonly heads: readonly { readonly name: string; readonly classes?: readonly string[] }[] | undefined;
   /** Where it computes. */
   readonly device: "cpu" | "webgpu";
 
@@ -72,13 +96,13 @@ export interface LoadedModel {
    * or the bytes of an image's file.
    * @throws `UsageError` for a bad row, naming its column, and `BusyError` past the limits of `LoadOptions`.
    */
-  predict(row: object, options?: { readonly generate?: GenerateOptions }): Promise<Prediction>;
+  predict(row: object, options?: PredictOptions): Promise<Prediction>;
 
   /**
    * Predicts up to 65,536 rows, in order and all by the same model. They are copied a batch at a time, with other calls
    * answered in between, so they must not change until this settles. One bad row fails the call.
    */
-  predictMany(rows: readonly object[], options?: { readonly generate?: GenerateOptions }): Promise<Prediction[]>;
+  predictMany(rows: readonly object[], options?: PredictOptions): Promise<Prediction[]>;
 
   /**
    * Loads the model in `dir`, by default the current one's folder, with the same options. The old model answers until

@@ -106,7 +106,7 @@ function scheduleStartAfter(
   step: number,
 ): Clock {
   if (init.schedule !== "continue") return { step, pass: 0 };
-  return { step: step - (position.step - scheduleStart.step), pass: scheduleStart.pass - position.pass };
+  return scheduleTime({ step, pass: 0 }, scheduleTime(position, scheduleStart));
 }
 
 /** The model that the checkpoint's run has saved, if it has finished. */

@@ -26,8 +26,12 @@ export interface WarmStart {
 /** The options that change how a value is encoded, in a way that no reordering of weights can follow. */
 const ENCODING_OPTIONS = [
   ["type", "sequence", "multiple", "positive", "keys", "sharedKeys", "indexFrom", "firstIndex"],
-  ["standardize", "divideBy", "channels", "mean", "deviation"],
+  ["transform", "standardize", "divideBy", "channels", "mean", "deviation", "cross", "count", "parts"],
 ].flat();
+
+/** The ids of a cross, and of buckets, depend on the order of their columns too. */
+const encodingOptionsOf = (options: InputOptions): string[] =>
+  options.type === "buckets" || optionOf(options, "cross") ? [...ENCODING_OPTIONS, "columns"] : ENCODING_OPTIONS;
 
 /** The earlier model's name for one of the job's layers. */
 export const earlierLayer = (names: NameMap, layer: string): string =>
@@ -59,7 +63,7 @@ export function planWarmStart(
     const becomesKeys = takesOnlyWeights && !areFresh && !optionOf(earlier.options, "keys");
     // Another `positive` only gives a label a new set of classes, and classes are matched by name.
     const free = [...(readers.length === 0 ? ["positive"] : []), ...(becomesKeys ? ["keys", "sharedKeys"] : [])];
-    const changed = ENCODING_OPTIONS.find(
+    const changed = encodingOptionsOf(options).find(
       (key) => !free.includes(key) && !isDeepStrictEqual(optionOf(earlier.options, key), optionOf(options, key)),
     );
     // The job of a daily run may go on listing the layers that were fresh on its first day.

@@ -4,19 +4,30 @@ import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import type { FileSet } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { contributionsOf, loadLinearModel, Model } from "../../inference/index.js";
+import { contributionsOf, type Importance, loadLinearModel, MAX_TOP, Model } from "../../inference/index.js";
 import { overrideFormat, parseOverride } from "../../job/index.js";
 import { withDevice } from "../device.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeResult } from "../out-file.js";
-import { formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
+import { formatNumber, formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
+import { formatTable } from "../table.js";
 import { contributionsAs } from "../weights.js";
 
 const modelFlags = {
   ...commonFlags,
   module: moduleFlag,
   set: { ...jobFlags.set, describe: "Say how the files are written, as in data.encoding=utf-16le" },
+  candidates: {
+    type: "string",
+    requiresArg: true,
+    describe: "For a retrieval model: a file or pattern of the items to choose from",
+  },
+  seen: {
+    type: "string",
+    requiresArg: true,
+    describe: "For a retrieval model: a file or pattern of the items that users have had",
+  },
 } as const;
 
 type ModelFlags = InferredOptionTypes<typeof modelFlags> & { dir: string; file: string[] | undefined };
@@ -53,17 +64,35 @@ function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Pro
   });
 }
 
-export const test: CommandModule<object, ModelFlags> = {
+const testFlags = {
+  importance: { type: "boolean", describe: "Also give how much each score changes when a column is shuffled" },
+} as const;
+
+function formatImportance(columns: readonly Importance[]): string {
+  const signed = (change: number | null): string => (change !== null && change > 0 ? "+" : "") + formatNumber(change);
+  const rows = columns.map(({ column, change }) => [column, ...Object.values(change).map(signed)]);
+  return (
+    formatTable(["shuffled", ...Object.keys(columns.at(0)?.change ?? {})], rows) ||
+    "No column can be shuffled by itself"
+  );
+}
+
+export const test: CommandModule<object, ModelFlags & InferredOptionTypes<typeof testFlags>> = {
   command: "test <dir> [file..]",
   describe: "Score a saved model, by default on its job's test data",
-  builder: (command) => withModelFlags(command).example("$0 test run holdout.csv", ""),
+  builder: (command) => withModelFlags(command).options(testFlags).example("$0 test run holdout.csv", ""),
   handler: (flags) =>
     withModel(flags, async (model) => {
-      const scores = await model.test(flags.file?.length ? parseDataFiles(flags.file) : undefined, (fault) =>
-        console.error(`Skipped ${fault}`),
-      );
-      if (flags.json) printJson({ event: "done", test: scores, unknown: model.takeUnknown() });
-      else console.log(`test: ${formatScores(scores)}`);
+      let importance: Importance[] | undefined;
+      const scores = await model.test(flags.file?.length ? parseDataFiles(flags.file) : undefined, {
+        candidates: flags.candidates,
+        seen: flags.seen,
+        onSkip: (fault) => console.error(`Skipped ${fault}`),
+        onImportance: flags.importance ? (columns) => (importance = columns) : undefined,
+      });
+      if (flags.json) return printJson({ event: "done", test: scores, importance, unknown: model.takeUnknown() });
+      console.log(`test: ${formatScores(scores)}`);
+      if (importance) console.log(formatImportance(importance));
     }),
 };
 
@@ -75,6 +104,11 @@ const predictFlags = {
     describe: "Columns to copy: names, or numbers from 0, with commas between them",
   },
   layer: textFlag("layer", "Give this layer's output in place of the prediction", "a name"),
+  top: countFlag("top", "With --candidates: how many of the best to give for each row (default: 10)", 1, MAX_TOP),
+  cost: {
+    type: "boolean",
+    describe: "Also give each row's cost, which is high for an anomaly. The rows need their labels",
+  },
   contributions: {
     type: "boolean",
     describe: "For a linear model: give what each of a row's features adds to its margin",
@@ -110,24 +144,28 @@ export const predict: CommandModule<object, PredictFlags> = {
       .options(predictFlags)
       .example("$0 predict run new.csv --keep id --out scores.csv", "")
       .example("$0 predict run new.libsvm --contributions", "")
+      .example("$0 predict run users.csv --candidates items.csv --top 20", "")
       .example('$0 predict run --prompt "Once upon" --temperature 0.8', ""),
   handler(flags) {
-    const { out, prompt, layer, beam, temperature, seed, "max-length": maxLength } = flags;
+    const { out, prompt, layer, cost, candidates, seen, top, beam, temperature, seed, "max-length": maxLength } = flags;
     if (Boolean(flags.file?.length) === Boolean(prompt)) throw new UsageError("expected either a file or --prompt");
     if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
+    if ((prompt ?? flags.contributions) && (cost ?? candidates ?? seen ?? top))
+      throw new UsageError("--cost, --candidates, --seen and --top are not for --prompt or --contributions");
     const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
     const generate = Object.fromEntries(given);
     refuseExisting(flags);
-    const keep = (prompt ? ["prompt"] : (flags.keep ?? [])).flatMap((list) => list.split(","));
+    const named = (prompt ? ["prompt"] : flags.keep)?.flatMap((list) => list.split(","));
     if (flags.contributions) {
       if (prompt || layer !== undefined || given.length > 0)
         throw new UsageError("--contributions is for a file, and not for --layer or for generating");
-      return writeContributions(flags, keep);
+      return writeContributions(flags, named ?? []);
     }
     return withModel(flags, async (model) => {
+      const keep = named ?? model.windowColumns;
       const predictions = prompt
         ? model.continue(prompt, generate)
-        : model.predict(parseDataFiles(flags.file!), { keep, layer, generate });
+        : model.predict(parseDataFiles(flags.file!), { keep, layer, cost, candidates, seen, top, generate });
       const text = flags.json
         ? asJsonLines(predictions, keep)
         : prompt

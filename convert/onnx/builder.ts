@@ -71,14 +71,20 @@ export class Builder {
     return perm.every((axis, i) => axis === i) ? x : this.op("Transpose", [x], { perm });
   }
 
-  /** The graph that gives `result`, without whatever that does not need. */
-  finish(inputs: readonly Port[], result: string, output: Port): OnnxGraph {
-    const all = [...this.#nodes, { op: "Identity", inputs: [result], output: output.name, attributes: {} }];
-    const needed = new Set([output.name]);
+  /** The graph that gives each of `results` at its port, without whatever those do not need. */
+  finish(inputs: readonly Port[], results: readonly { result: string; port: Port }[]): OnnxGraph {
+    const named = results.map(({ result, port }) => ({
+      op: "Identity",
+      inputs: [result],
+      output: port.name,
+      attributes: {},
+    }));
+    const all = [...this.#nodes, ...named];
+    const needed = new Set(named.map(({ output }) => output));
     for (const node of all.toReversed()) if (needed.has(node.output)) for (const name of node.inputs) needed.add(name);
     return {
       inputs,
-      output,
+      outputs: results.map(({ port }) => port),
       nodes: all.filter((node) => needed.has(node.output)),
       initializers: [...this.#initializers.values()].filter(({ name }) => needed.has(name)),
     };

@@ -4,14 +4,14 @@
 import type { SavedFile } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { byStep, channelsFirstOrder, perRow, rowShapeOf } from "../../gradientmachine/index.js";
-import type { Graph, Network } from "../../gradientmachine/index.js";
+import { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "../../gradientmachine/index.js";
+import type { Graph, Network, Objective, Value } from "../../gradientmachine/index.js";
 import { withSavedModel } from "../../inference/index.js";
 import { Builder } from "./builder.js";
 import { type FormulaExporter, UnsupportedError } from "./formulas.js";
 import { HashedRows } from "./hashed-rows.js";
 import { OnnxFeed, portsOf, type TraceSizes } from "./inputs.js";
-import { createManifest } from "./manifest.js";
+import { createManifest, type OnnxOutput } from "./manifest.js";
 import { nativeLayers, type Rule } from "./native-layers.js";
 import { encodeModel, MAX_BYTES, type OnnxGraph } from "./protobuf.js";
 import type { SavedModel } from "./saved-model.js";
@@ -29,10 +29,10 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
     const fault = network.customUses.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
     const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
-    const { graph, along } = translate(saved, path);
+    const { graph, outputs } = translate(saved, path);
     const model = await encodeModel(graph, path);
     await tensors.verify();
-    const manifest = createManifest(saved, graph.output, along, model);
+    const manifest = createManifest(saved, outputs, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: network.generates ? [generates] : [] };
   }
@@ -43,27 +43,43 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
 interface Trace {
   readonly graph: Graph;
   readonly exporter: FormulaExporter;
-  /** The prediction: [rows, size] or, for the tokens of the input `along`, [rows, steps, size]. */
-  readonly output: t.Tensor;
+  readonly outputs: readonly TracedOutput[];
+}
+
+/** A head's prediction, or a tower's vectors: [rows, size] or, for the tokens of the input `along`, [rows, steps, size]. */
+interface TracedOutput {
+  readonly name: string;
+  readonly head?: Objective;
+  readonly tensor: t.Tensor;
   readonly along?: string;
 }
 
 function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
-  const [objective] = model.network.objectives;
+  const { network } = model;
   const feed = new OnnxFeed(g, model, sizes);
   const tensors = { training: false, seed: 0, find: (name: string) => feed.weight(name) };
-  const graph = model.network.graph(feed, tensors, objective.layers);
-  const { output, items } = objective.build(graph);
-  const { sequence, validMask } = items;
-  const padded = sequence && t.transpose(byStep(t.where(perRow(validMask, output), output, 0), sequence), [1, 0, 2]);
-  return { graph, exporter: feed.exporter, output: padded ?? output, along: sequence?.input };
+  const graph = network.graph(feed, tensors, network.predictingLayers);
+  const byRow = (x: t.Tensor, { sequence, validMask }: Value["items"]): Pick<TracedOutput, "tensor" | "along"> => ({
+    tensor: sequence ? t.transpose(byStep(t.where(perRow(validMask, x), x, 0), sequence), [1, 0, 2]) : x,
+    along: sequence?.input,
+  });
+  const heads = network.heads.map((head) => {
+    const { output, items } = head.build(graph);
+    return { name: network.heads.length > 1 ? head.name : "output", head, ...byRow(output, items) };
+  });
+  const towers = network.heads.some(({ cost }) => cost.label === "item") ? (["query", "candidate"] as const) : [];
+  const vectors = towers.map((name) => {
+    const { tensor, items } = graph.value(network.retrieval![name]);
+    return { name, ...byRow(flattenRows(tensor), items) };
+  });
+  return { graph, exporter: feed.exporter, outputs: [...heads, ...vectors] };
 }
 
 /** Two sets of sizes, all of them primes that divide no size in the model. Sequences that must be as long share one. */
 function chooseSizes(model: SavedModel): TraceSizes[] {
   const { network } = model;
-  const { graph, output } = trace(new Builder(), model, { rows: 2, steps: new Map() });
-  const sizes = new Set(t.dependencyOrder([output]).map(({ size }) => size));
+  const { graph, outputs } = trace(new Builder(), model, { rows: 2, steps: new Map() });
+  const sizes = new Set(t.dependencyOrder(outputs.map(({ tensor }) => tensor)).map(({ size }) => size));
   let prime = 100;
   const nextPrime = (): number => {
     const isComposite = (n: number): boolean => t.range(n).some((factor) => factor > 1 && n % factor === 0);
@@ -97,7 +113,7 @@ function emitLayer(g: Builder, model: SavedModel, node: Network["nodes"][number]
   return emit(graph.value(name).tensor);
 }
 
-function translate(model: SavedModel, path: string): { graph: OnnxGraph; along?: string } {
+function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs: OnnxOutput[] } {
   const { network, metadata } = model;
   const g = new Builder();
   const traces = chooseSizes(model).map((sizes) => trace(g, model, sizes));
@@ -123,19 +139,24 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; along?:
       exporter.bind(tensor, () => y, channelsFirstOrder(tensor));
     }
   }
-  g.scope = network.objectives[0].name;
-  const result = emitBoth(`the cost ${network.objectives[0].options.type}`, ({ exporter, output }) =>
-    exporter.emit(output),
-  );
+  const outputs = traces[0].outputs.map(({ name, head, tensor, along }, i) => {
+    g.scope = head?.name ?? name;
+    const subject = head ? `the cost ${head.options.type}` : `the ${name}`;
+    const result = emitBoth(subject, (one) => one.exporter.emit(one.outputs[i].tensor));
+    const isTaken =
+      Object.hasOwn(network.inputs, name) || traces[0].outputs.findIndex((other) => other.name === name) < i;
+    const shape = ["batch", ...(along === undefined ? [] : [`${along}.steps`]), tensor.shape.at(-1)!];
+    return {
+      name,
+      head,
+      along,
+      result,
+      port: { name: isTaken ? `model.${name}` : name, type: "float32", shape } as const,
+    };
+  });
   if (refusals.length > 0)
     throw new UsageError(`${path}: ${refusals.join("; ")}; --format npy writes any model's tensors`);
 
-  const [{ output, along }] = traces;
   const inputs = network.featuresOf().flatMap((name) => Object.values(portsOf(name, network.inputs[name], metadata)));
-  const graph = g.finish(inputs, result, {
-    name: Object.hasOwn(network.inputs, "output") ? "model.output" : "output",
-    type: "float32",
-    shape: ["batch", ...(along === undefined ? [] : [`${along}.steps`]), output.shape.at(-1)!],
-  });
-  return { graph, along };
+  return { graph: g.finish(inputs, outputs), outputs };
 }

@@ -109,8 +109,7 @@ export class FormulaExporter {
       case "logSoftmax":
         return g.op("LogSoftmax", [this.emit(first, order)], { axis: order.indexOf(axis) });
       case "maskedSoftmax":
-        // The two differ only where nothing is allowed, and an export's sequences are never empty.
-        return this.emit(t.softmax(t.where(rest[0], first, t.LOWEST), axis), order);
+        return this.emit(t.where(rest[0], t.softmax(t.where(rest[0], first, t.LOWEST), axis), 0), order);
       case "fused":
         return this.emit(first, order);
       case "concatenate": {
@@ -146,7 +145,7 @@ export class FormulaExporter {
         if (x.shape.length === 2) return this.#emitGemm(x, order);
         return g.transpose(g.op("MatMul", [this.emit(a), this.emit(b, [0, 2, 1])]), order);
       case "gather":
-        return g.transpose(g.rows(g.op("Gather", [this.emit(a), this.emit(b)]), [x.shape[1]]), order);
+        return g.transpose(g.op("Gather", [this.emit(a), g.rows(this.emit(b), [])]), order);
       case "previous":
         return unsupported("loops over time");
       case "variable":

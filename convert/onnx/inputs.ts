@@ -2,14 +2,14 @@
 
 import type { RunMetadata } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
-import { Feed, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
+import { Feed, type Ids, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
 import type { TableConfig } from "../../optimizers/index.js";
 import type { Builder } from "./builder.js";
 import { FormulaExporter } from "./formulas.js";
 import type { Port } from "./protobuf.js";
 import { addWeight, type SavedModel } from "./saved-model.js";
 
-/** A mean of more deviations than this makes float32's rounding of a raw number count, as it does for a time. */
+/** A mean of more deviations than this makes float32's rounding of a raw number count, as it does for a time, and for a quantile's ties. */
 const FAR_MEAN = 100;
 
 /** The ONNX inputs that one input of the job becomes. */
@@ -27,7 +27,8 @@ export function portsOf(name: string, spec: InputSpec, { encoding }: RunMetadata
   }
   const learned = encoding[name];
   const isFar =
-    learned.type === "dense" && learned.mean?.some((mean, i) => Math.abs(mean) > FAR_MEAN * learned.deviation![i]);
+    learned.type === "dense" &&
+    (learned.quantiles || learned.mean?.some((mean, i) => Math.abs(mean) > FAR_MEAN * learned.deviation![i]));
   const type = spec.type !== "dense" ? "int64" : isFar ? "float64" : "float32";
   const row = spec.type === "dense" ? spec.shape : spec.type === "ids" && spec.count ? [spec.count] : [];
   if (!isSequence(spec)) return { tensor: { name, type, shape: ["batch", ...row] } };
@@ -101,6 +102,12 @@ export class OnnxFeed extends Feed {
     return value;
   }
 
+  protected override constantIds(values: readonly number[]): Ids {
+    const ids = super.constantIds(values);
+    this.exporter.bind(ids.words, () => this.g.constant("int64", values, ids.words.shape));
+    return ids;
+  }
+
   protected override stepsOf(input: string): number {
     return this.sizes.steps.get(input) ?? 2;
   }
@@ -121,7 +128,7 @@ export class OnnxFeed extends Feed {
   }
 }
 
-/** Fills and standardises a dense input as the data loader does, which gives float32. Other inputs stay as they are. */
+/** Fills, transforms and standardises a dense input as the data loader does, which gives float32. Other inputs stay as they are. */
 function standardize(g: Builder, { name, type }: Port, { job, encoding }: RunMetadata<"model">): string {
   const options = job.inputs[name];
   const learned = encoding[name];
@@ -132,6 +139,51 @@ function standardize(g: Builder, { name, type }: Port, { job, encoding }: RunMet
     const fill = options.fill === "mean" ? each(learned.fill!) : g.constant(type, [options.fill]);
     x = g.op("Where", [g.op("IsNaN", [x]), fill, x]);
   }
+  if (options.transform === "log") x = g.op("Log", [x]);
+  if (options.transform === "log1p")
+    x = g.mul(g.op("Sign", [x]), g.op("Log", [g.add(g.op("Abs", [x]), g.constant(type, [1]))]));
+  if (learned.quantiles) x = quantileLevels(g, x, learned.quantiles, learned.shape, learned.extrapolates);
   if (learned.mean) x = g.op("Div", [g.op("Sub", [x, each(learned.mean)]), each(learned.deviation!)]);
   return type === "float32" ? x : g.cast(x, "float32");
+}
+
+/** The level of a float64 `x` is the mean, over the intervals between its quantiles, of the share that it has passed. */
+function quantileLevels(
+  g: Builder,
+  x: string,
+  quantiles: readonly number[][],
+  shape: t.Shape,
+  extrapolates = false,
+): string {
+  const scalar = (value: number): string => g.constant("float64", [value], []);
+  const clip = (y: string, low: number, high: number): string =>
+    g.op("Min", [g.op("Max", [y, scalar(low)]), scalar(high)]);
+  const intervals = quantiles[0].length - 1;
+  const byInterval = (value: (from: number, to: number) => number): string =>
+    g.constant(
+      "float64",
+      quantiles.flatMap((own) => own.slice(1).map((to, i) => value(own[i], to))),
+      [...shape, intervals],
+    );
+  const distances = g.op("Sub", [g.op("Unsqueeze", [x, [-1]]), byInterval((from) => from)]);
+  // An interval of no width is a step, which a value on it has half passed.
+  const shares = g.add(
+    g.op("Div", [distances, byInterval((from, to) => to - from || 1e-300)]),
+    byInterval((from, to) => (to > from ? 0 : 0.5)),
+  );
+  const levels = g.op("Div", [g.op("ReduceSum", [clip(shares, 0, 1), [-1]], { keepdims: 0 }), scalar(intervals)]);
+  if (!extrapolates) return levels;
+  const [first, last] = [0, -1].map((end) =>
+    g.constant(
+      "float64",
+      quantiles.map((own) => own.at(end)!),
+      shape,
+    ),
+  );
+  const spans = g.constant(
+    "float64",
+    quantiles.map((own) => own.at(-1)! - own[0] || 1),
+    shape,
+  );
+  return g.add(levels, g.op("Div", [g.op("Sub", [x, g.op("Min", [g.op("Max", [x, first]), last])]), spans]));
 }

@@ -3,7 +3,16 @@
 
 import { createHash } from "node:crypto";
 import type { RunMetadata } from "../../checkpoint/index.js";
-import { columnsOf, labelIndexOf, numberPatternOf, tokenNamesOf, tokenPatterns } from "../../data/index.js";
+import {
+  columnsOf,
+  CYCLES,
+  labelIndexOf,
+  numberPatternOf,
+  tokenNamesOf,
+  tokenPatterns,
+  joinsOfRecords,
+} from "../../data/index.js";
+import type { Objective } from "../../gradientmachine/index.js";
 import type { Job } from "../../job/index.js";
 import type { HashedRows } from "./hashed-rows.js";
 import { portsOf } from "./inputs.js";
@@ -44,10 +53,28 @@ const rules: Rules = {
     decimals,
   }),
 
-  ids: (_options, { keys }, { name, below, hashed }) =>
+  buckets: ({ count }, { edges, missingBuckets, missing, decimals }) => ({
+    kind: "buckets",
+    edges,
+    firstIds: edges.map((_, column) => column * (count + 1)),
+    missingBuckets,
+    missingValues: missing,
+    decimals,
+  }),
+
+  date: (_options, { parts, span, dayFirst, missing }) => ({
+    kind: "date",
+    parts: parts.map((part) => ({ part, harmonics: part === "trend" ? undefined : CYCLES[part].harmonics })),
+    span,
+    dayFirst,
+    missingValues: missing,
+  }),
+
+  ids: ({ cross }, { keys }, { name, below, hashed }) =>
     keys
       ? {
-          kind: "keys",
+          kind: cross ? "cross" : "keys",
+          aliases: cross ? keys.aliases.map((pairs) => Object.fromEntries(pairs)) : undefined,
           wholeNumber: numberPatternOf(keys).source,
           missing: "",
           unknown: 0,
@@ -81,25 +108,44 @@ const rules: Rules = {
   },
 };
 
-export function createManifest(source: SavedModel, output: Port, along: string | undefined, model: Uint8Array): object {
+/** One of the graph's outputs: a head's prediction, or the vectors of a retrieval model's tower. */
+export interface OnnxOutput {
+  readonly name: string;
+  readonly port: Port;
+  readonly head?: Objective;
+  /** For a sequence, the input whose tokens these are. */
+  readonly along?: string;
+}
+
+export function createManifest(source: SavedModel, ports: readonly OnnxOutput[], model: Uint8Array): object {
   const { metadata, network } = source;
-  const [{ options, cost }] = network.objectives;
-  const classes = tokenNamesOf(metadata.job.inputs[options.label], metadata.encoding[options.label])?.names;
+  const outputs = ports.map(({ name, port, head, along }) => {
+    const label = head?.cost.label === "item" ? undefined : head?.labelName;
+    const classes =
+      label === undefined ? undefined : tokenNamesOf(metadata.job.inputs[label], metadata.encoding[label])?.names;
+    return [
+      name,
+      {
+        tensor: port,
+        cost: head?.options.type,
+        along,
+        classes: classes && head!.cost.aligns ? [null, ...classes] : classes,
+      },
+    ] as const;
+  });
+  const inputs = network.featuresOf().map((name) => inputOf(name, source));
   return {
     format: "scull-onnx",
-    version: 1,
+    // A reader of version 1 would keep the wrong end of such a row.
+    version: inputs.some(({ keep }) => keep === "last") ? 2 : 1,
     sha256: createHash("sha256").update(model).digest("hex"),
-    output: {
-      tensor: output,
-      cost: options.type,
-      along,
-      classes: classes && cost.aligns ? [null, ...classes] : classes,
-    },
-    inputs: network.featuresOf().map((name) => inputOf(name, source)),
+    output: outputs[0][1],
+    outputs: outputs.length > 1 ? Object.fromEntries(outputs) : undefined,
+    inputs,
   };
 }
 
-function inputOf(name: string, { metadata, network, hashed }: SavedModel): object {
+function inputOf(name: string, { metadata, network, hashed }: SavedModel): Record<string, unknown> {
   const options = metadata.job.inputs[name];
   const learned = metadata.encoding[name];
   const columns = learned.placement?.columns ?? columnsOf(name, options);
@@ -112,6 +158,8 @@ function inputOf(name: string, { metadata, network, hashed }: SavedModel): objec
     ...portsOf(name, network.inputs[name], metadata),
     separator: "separator" in options ? options.separator : undefined,
     maxLength: "maxLength" in options ? options.maxLength : undefined,
+    keep: "keep" in options ? options.keep : undefined,
+    joins: learned.placement?.joins && joinsOfRecords(learned.placement),
     longest: min(constraints.flatMap((constraint) => ("longest" in constraint ? constraint.longest : []))),
     ...rule(options, learned, { name, below, hashed }),
   };

@@ -87,7 +87,7 @@ export interface Initializer {
 
 export interface OnnxGraph {
   readonly inputs: readonly Port[];
-  readonly output: Port;
+  readonly outputs: readonly Port[];
   readonly nodes: readonly Node[];
   readonly initializers: readonly Initializer[];
 }
@@ -116,11 +116,11 @@ export async function encodeModel(graph: OnnxGraph, path: string): Promise<Uint8
   return encode(data).finish();
 }
 
-function graphMessage({ inputs, output, nodes, initializers }: OnnxGraph, data: readonly Uint8Array[]): object {
+function graphMessage({ inputs, outputs, nodes, initializers }: OnnxGraph, data: readonly Uint8Array[]): object {
   return {
     name: "model",
     input: inputs.map(portMessage),
-    output: [portMessage(output)],
+    output: outputs.map(portMessage),
     node: nodes.map(({ op, inputs, output, attributes }) => ({
       name: output,
       opType: op,

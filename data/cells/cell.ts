@@ -107,6 +107,9 @@ export function textIn(cell: Cell): string | undefined {
   return cell instanceof ArrayCell && cell.values.length === 1 ? String(cell.values[0]) : undefined;
 }
 
+/** A cell as a key of a join, a series or a group. A table with missing values often writes the key 7 as 7.0. */
+export const keyTextOf = (cell: Cell): string => (textIn(cell) ?? "").replace(/^(-?\d+)\.0+$/, "$1").normalize();
+
 /** A copy of text that is to be kept. A slice of a cell would hold a whole block of the file in memory. */
 export function copyText(text: string): string {
   // V8 copies a slice of up to 12 characters anyway.

@@ -22,12 +22,22 @@ export const columnExcludesColumns = z.refine<{ column?: unknown; columns?: unkn
   { path: ["columns"], message: "give `column` or `columns`, not both" },
 );
 
+/** Columns of another file, whose cell number i goes to the rows that have `keys[i]` in the column `on`. */
+const joinSchema = z.strictObject({
+  on: z.string(),
+  keys: z.array(z.string()),
+  columns: z.array(z.strictObject({ name: z.string(), cells: z.array(z.unknown()) })),
+});
+export type Join = z.output<typeof joinSchema>;
+
 /** Where training found an input, so that later files are read alike. */
 export const savedColumnsSchema = z.strictObject({
   /** Names where the training file had them, since a later file may order its columns in another way. */
   columns: z.array(columnSchema),
   /** The number of columns in the training file. */
   width: z.int().positive(),
+  /** Those of the columns that `data.join` gave, so that later rows need only their keys. */
+  joins: z.array(joinSchema).optional(),
 });
 export type SavedColumns = z.output<typeof savedColumnsSchema>;
 
@@ -64,6 +74,11 @@ export class ColumnFinder {
     }
     if (/^\d+$/.test(column)) return this.find(Number(column));
     throw new UsageError(`${source}: there is no column ${describe(column)}; ${this.#suggest(column)}`);
+  }
+
+  /** Whether the file has a column of this name. */
+  has(name: string): boolean {
+    return this.#named(name).length > 0;
   }
 
   /** The positions of `columns`, with each range `a..b` spelled out. */

@@ -9,14 +9,14 @@ import { chooseDelimiter, findLayout, SAMPLE_LINES } from "./csv-layout.js";
 import { dropLines, isBlank, keepRows, splitRows } from "./csv-rows.js";
 import type { Dialect, NumberedRows, SplitResult } from "./csv-rows.js";
 import type { CsvCell } from "./csv-simple.js";
-import { encodingField, fileFields, groupByField, headerField } from "./fields.js";
+import { encodingField, fileFields, tableRowFields, headerField } from "./fields.js";
 import type { Chunk, ReadMode, Table } from "./format.js";
 import { skipField } from "./skip.js";
 
 const tableFields = {
   ...fileFields,
   encoding: encodingField,
-  groupBy: groupByField,
+  ...tableRowFields,
   skip: skipField,
   header: headerField,
   decimal: decimalField,

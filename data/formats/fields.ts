@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { isUrl, NOT_A_URL } from "../../files/index.js";
+import { isMapping } from "../../util/index.js";
 import { columnSchema } from "../cells/columns.js";
 import { limits } from "../limits.js";
 
@@ -30,6 +31,37 @@ export const groupByField = columnSchema
   .optional()
   .describe("Consecutive rows that agree in this column become one row, whose other columns are lists.");
 
+const joinSchema = z.strictObject({ file: pathSchema, on: z.string(), key: z.string().optional() });
+
+const length = z.int().positive().max(limits.groupRows);
+
+const windowSchema = z
+  .strictObject({
+    past: length,
+    horizon: length.default(1),
+    minPast: length.optional(),
+    by: columnSchema.optional(),
+    series: z.union([columnSchema, z.array(columnSchema).min(1).max(16)]).optional(),
+  })
+  .refine(({ past, minPast = 1 }) => minPast <= past, { path: ["minPast"], message: "expected at most `past`" });
+export type WindowOptions = z.output<typeof windowSchema>;
+
+/** A table's windows. Those of plain text are of tokens, and its `window` is their number. */
+export const windowOf = (data: object): WindowOptions | undefined =>
+  "window" in data && isMapping(data.window) ? (data.window as WindowOptions) : undefined;
+
+/** How the rows of a table may be joined, grouped or cut into windows. */
+export const tableRowFields = {
+  join: z
+    .union([joinSchema, z.array(joinSchema).min(1).max(16)])
+    .optional()
+    .describe("Adds the columns of [another file](#joins) by a key: `{ file, on, key }`, or a list of those."),
+  groupBy: groupByField,
+  window: windowSchema
+    .optional()
+    .describe("Makes each row a [window](#windows) in time: `{ past, horizon, minPast, by, series }`."),
+};
+
 export const headerField = z
   .boolean()
   .optional()
@@ -38,6 +70,17 @@ export const headerField = z
 export const MAX_BAD_ROWS = 1_000_000;
 
 const fractionSchema = z.number().gt(0).lt(1);
+
+const lastRowsSchema = z.strictObject({
+  last: z.union([fractionSchema, z.int().positive()]),
+  by: columnSchema.optional(),
+  per: columnSchema.optional(),
+});
+export type LastRows = z.output<typeof lastRowsSchema>;
+
+/** Whether `data.validation` holds out training rows, rather than naming files. */
+export const isHoldOut = (validation: unknown): validation is number | LastRows =>
+  typeof validation === "number" || (isMapping(validation) && typeof validation.last === "number");
 
 /** The fields of a format that reads files, where `file` is the schema of one of them. */
 function fieldsFor<File extends z.ZodType>(file: File) {
@@ -48,9 +91,11 @@ function fieldsFor<File extends z.ZodType>(file: File) {
       "The training files: a path or pattern, or a list. A .gz, .zip or .zst file is decompressed.",
     ),
     validation: z
-      .union([files, fractionSchema])
+      .union([files, fractionSchema, lastRowsSchema])
       .optional()
-      .describe("The validation files, or the fraction of the training rows to hold out."),
+      .describe(
+        "The validation files, a fraction of the training rows to hold out, or [the last ones](#holding-out-rows): `{ last, by, per }`.",
+      ),
     test: files.optional().describe("The test files."),
     split: z
       .enum(["batches", "files"])

@@ -2,6 +2,7 @@
 
 import { UsageError } from "../../files/index.js";
 import { describe, type Row } from "../cells/cell.js";
+import type { Join } from "../cells/columns.js";
 import type { TokenRule } from "../cells/tokens.js";
 
 /** The columns of a file, and whatever else holds for all its rows. */
@@ -15,6 +16,8 @@ export interface Table {
   delimiter?: string;
   /** Set if the rows come from a program, for as long as it runs. */
   isEndless?: boolean;
+  /** Lines for the user on rows that give no prediction. */
+  omissions?: readonly string[];
   /** Lines for the user on how the file was read. */
   notes?: readonly string[];
 }
@@ -47,6 +50,9 @@ export function remapRows(chunk: Chunk, rows: readonly Row[], source: (row: numb
 export interface ReadMode {
   /** Set where each row must give a result. A row of empty cells is then a row, and nothing is guessed to be a title. */
   readonly isForPrediction?: boolean;
+  /** The columns of other files to add. In training, the file must not have them itself. */
+  readonly joins?: readonly Join[];
+  readonly isTraining?: boolean;
   /** The token rule for windows of text, in place of the job's `tokens`. */
   readonly rule?: TokenRule;
 }

@@ -5,11 +5,12 @@ import { UsageError } from "../../files/index.js";
 import { type Column, namesIn } from "../cells/columns.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
-import { dirField } from "./fields.js";
+import { dirField, windowOf } from "./fields.js";
 import type { Chunk, Format, ReadMode } from "./format.js";
 import { groupRows } from "./groups.js";
 import { idxSchema, readIdx } from "./idx.js";
 import { imagesSchema, readImages } from "./images.js";
+import { joinRows } from "./join.js";
 import { jsonlSchema, jsonSchema, readJson } from "./json.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
@@ -17,6 +18,7 @@ import { parquetSchema, readParquet } from "./parquet.js";
 import { readByReader, readerSchema } from "./reader.js";
 import { type RowPattern, skipRows } from "./skip.js";
 import { plainTextSchema, readPlainText } from "./text.js";
+import { cutWindows, sourceColumnOf } from "./windows.js";
 import { readXlsx, xlsxSchema } from "./xlsx.js";
 
 const randomSchema = z.strictObject({
@@ -94,10 +96,19 @@ export function readChunks<Name extends keyof OptionsByFormat>(
   columns: readonly Column[],
 ): AsyncIterable<Chunk> {
   const format: Format<OptionsByFormat[Name], Files> = formats[options.format];
-  const { groupBy, skip = [] } = options as { groupBy?: Column; skip?: RowPattern[] };
-  const wanted = groupBy === undefined ? columns : [...columns, groupBy];
+  const { groupBy, skip = [], joins = [] } = options as ReadMode & { groupBy?: Column; skip?: RowPattern[] };
+  const window = windowOf(options);
+  if (window && groupBy !== undefined) throw new UsageError("data.window: expected this or data.groupBy, not both");
+  const range = window && columns.find((column) => /\.(past|next)\.\./.test(String(column)));
+  if (range) throw new UsageError(`${range}: a range cannot be of a window's columns; list them`);
+  const keys = [groupBy, window?.by, window?.series, ...joins.map(({ on }) => on)]
+    .flat()
+    .filter((key) => key !== undefined);
+  const wanted = [...(window ? columns.map(sourceColumnOf) : columns), ...keys];
   const patterns = options.isForPrediction ? [] : skip;
   const all = format(file, options, namesIn([...wanted, ...patterns.flatMap(Object.keys)]), wanted);
-  const chunks = patterns.length > 0 ? skipRows(all, patterns) : all;
+  const own = patterns.length > 0 ? skipRows(all, patterns) : all;
+  const chunks = joins.length > 0 ? joinRows(own, joins, options.isTraining) : own;
+  if (window) return cutWindows(chunks, window, columns, options.isForPrediction);
   return groupBy === undefined ? chunks : groupRows(chunks, groupBy);
 }

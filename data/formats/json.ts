@@ -2,13 +2,13 @@
 
 import { z } from "zod";
 import { areRereadable } from "../io/paths.js";
-import { encodingField, fileFields, groupByField } from "./fields.js";
+import { encodingField, fileFields, tableRowFields } from "./fields.js";
 import { type Chunk, foldName } from "./format.js";
 import { type JsonOptions, type Parsed, readObjects } from "./json-objects.js";
 import { type JsonObject, sourceOf } from "./json-text.js";
 import { skipField } from "./skip.js";
 
-const fields = { ...fileFields, encoding: encodingField, groupBy: groupByField, skip: skipField };
+const fields = { ...fileFields, encoding: encodingField, ...tableRowFields, skip: skipField };
 
 export const jsonSchema = z.strictObject({
   format: z.literal("json").describe("A JSON array of objects, whose keys are the columns. JSON Lines is read too."),

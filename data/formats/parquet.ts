@@ -8,7 +8,7 @@ import { ArrayCell, type Cell, describe } from "../cells/cell.js";
 import { type Column, ColumnFinder } from "../cells/columns.js";
 import { listFolder } from "../io/folders.js";
 import { limits } from "../limits.js";
-import { fileFields, groupByField } from "./fields.js";
+import { fileFields, tableRowFields } from "./fields.js";
 import type { Chunk, ReadMode, Table } from "./format.js";
 import { columnsTestedBy, skipField } from "./skip.js";
 import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
@@ -16,7 +16,7 @@ import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
 export const parquetSchema = z.strictObject({
   format: z.literal("parquet").describe("A Parquet file, or a folder of them, whose key=value folders are columns."),
   ...fileFields,
-  groupBy: groupByField,
+  ...tableRowFields,
   skip: skipField,
 });
 
@@ -43,9 +43,12 @@ export async function* readParquet(
     const partition = partitionOf(path);
     const names = [...new Set([...file.names, ...partition.keys()])];
     const known = (table ??= { source: root, names, width: names.length }).names!;
-    positions ??= [
-      ...new Set([...new ColumnFinder(table).expand(columns), ...columnsTestedBy(isForPrediction ? [] : skip, table)]),
-    ];
+    // A name that the file lacks may be a joined column's. If not, whatever reads it will say so.
+    const finder = new ColumnFinder(table);
+    const own = columns.filter(
+      (column) => typeof column === "number" || /^\d+$|\.\./.test(column) || finder.has(column),
+    );
+    positions ??= [...new Set([...finder.expand(own), ...columnsTestedBy(isForPrediction ? [] : skip, table)])];
     const wanted = positions.map((position) => ({ name: known[position], position }));
     const absent = wanted.find(({ name }) => !names.includes(name));
     if (absent) throw new UsageError(`${path}: there is no column ${describe(absent.name)}, as ${files[0].path} has`);

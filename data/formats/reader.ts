@@ -5,7 +5,7 @@ import { UsageError } from "../../files/index.js";
 import { Deferred } from "../../util/index.js";
 import { type Cell, describe } from "../cells/cell.js";
 import { limits } from "../limits.js";
-import { fileFields, groupByField } from "./fields.js";
+import { fileFields, tableRowFields } from "./fields.js";
 import type { Chunk, Table } from "./format.js";
 import { readJson } from "./json.js";
 import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
@@ -25,7 +25,7 @@ export const readerSchema = z.strictObject({
     )
     .optional()
     .describe("A generator function that takes a file's path, and yields an object of columns for each row."),
-  groupBy: groupByField,
+  ...tableRowFields,
 });
 type Options = z.output<typeof readerSchema>;
 

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import { range } from "../../compute/index.js";
 import { type CsvLayout, findLayout, SAMPLE_LINES } from "./csv-layout.js";
-import { fileFields, groupByField, headerField } from "./fields.js";
+import { fileFields, tableRowFields, headerField } from "./fields.js";
 import type { Chunk, ReadMode } from "./format.js";
 import { skipField } from "./skip.js";
 import { CHUNK_VALUES, textOf } from "./values.js";
@@ -12,7 +12,7 @@ import type { Sheet, SheetValue } from "./xlsx-file.js";
 export const xlsxSchema = z.strictObject({
   format: z.literal("xlsx").describe("A sheet of an Excel workbook."),
   ...fileFields,
-  groupBy: groupByField,
+  ...tableRowFields,
   skip: skipField,
   sheet: z
     .union([z.string().min(1), z.int().min(0)])

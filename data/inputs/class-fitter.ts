@@ -65,6 +65,7 @@ export class ClassFitter implements InputFitter<ClassEncoding> {
     const cell = row[this.#column];
     if (this.#labelsIn) mapItems(this.#labelsIn(row), (label) => this.#labelCounts.add(label));
     else if (!this.#isMissing(cell)) this.#labelCounts.add(cell);
+    else if (this.binding.options.optional) return true;
     else if (this.context.isLabel) throw missingLabel(cell, this.#column);
     else this.#missing ??= (!Number.isNaN(cell) && textIn(cell)) || "(missing)";
     return true;

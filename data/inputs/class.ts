@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
+import { NO_ID } from "../../gradientmachine/index.js";
 import { formatList } from "../../util/index.js";
 import { type Cell, CellError, describe, mapItems, textIn } from "../cells/cell.js";
 import { columnField, savedColumnsSchema } from "../cells/columns.js";
@@ -9,11 +10,13 @@ import { missingField, missingWordTest } from "../cells/missing.js";
 import { limits } from "../limits.js";
 import { FixedStore, SequenceStore } from "../store.js";
 import { classesInJob, ClassFitter, numbered, textsOf } from "./class-fitter.js";
-import { MissingOptionError, prefitted, roleNames, soleColumn } from "./input.js";
+import { MissingOptionError, optionalField, prefitted, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, InputType } from "./input.js";
 import { findLookalikes, LabelCounts, LabelIndex, labelReader, matchSchema, missingLabel } from "./labels.js";
 import {
   createTruncator,
+  keepField,
+  keepNeedsSequence,
   maxLengthField,
   maxLengthNeedsSequence,
   requireMaxLength,
@@ -42,8 +45,10 @@ export const classSchema = z
       .optional()
       .describe("Whether labels such as 01 and 1, or Yes and yes, are one class or two where training has both."),
     missing: missingField,
+    optional: optionalField,
     sequence: z.boolean().optional().describe("Each row is a list with a label for each token."),
     maxLength: maxLengthField,
+    keep: keepField,
     multiple: z
       .boolean()
       .optional()
@@ -66,7 +71,11 @@ export const classSchema = z
     path: ["separator"],
     message: "`separator` needs `sequence: true` or `multiple: true`",
   })
-  .check(maxLengthNeedsSequence);
+  .refine(({ optional, multiple, sequence }) => !optional || !(multiple || sequence), {
+    path: ["optional"],
+    message: "`optional` excludes `sequence` and `multiple`",
+  })
+  .check(keepNeedsSequence, maxLengthNeedsSequence);
 export type ClassOptions = z.output<typeof classSchema>;
 
 export const classEncodingSchema = z.strictObject({
@@ -105,10 +114,10 @@ export const classInput: InputType<ClassOptions, ClassEncoding> = {
     const choices = options.multiple ? 2 : classes.length;
     for (let index = 0; index < values.length; index++) values[index] = random.below(choices);
   },
-  spec: ({ sequence, multiple }, { classes }) =>
+  spec: ({ sequence, multiple, optional }, { classes }) =>
     multiple
       ? { type: "dense", shape: [classes.length], dtype: "uint8", divideBy: 1 }
-      : { type: "class", classes: classes.length, names: classes, sequence },
+      : { type: "class", classes: classes.length, names: classes, sequence, optional },
   tokenNames: (_options, { classes }) => ({ names: classes, separator: " " }),
 };
 
@@ -147,6 +156,7 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
 
   function numberOf(cell: Cell): number {
     if (!labelsIn && isMissing(cell)) {
+      if (options.optional) return NO_ID;
       if (missingClass === undefined) throw missingLabel(cell, column);
       return missingClass;
     }

@@ -1,7 +1,8 @@
-// Fits a dense input's encoding: its shape, and the means and deviations of its features.
+// Fits a dense input's encoding: its shape, and the quantiles, means and deviations of its features.
 
 import { product, range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
+import { applyTransform, type Transform, undoTransform } from "../../gradientmachine/index.js";
 import { ArrayCell, CellError, type Row, SparseCell } from "../cells/cell.js";
 import { areRenamed, indicesIn } from "../cells/column-matching.js";
 import { missingNumbers, missingNumberTest } from "../cells/missing.js";
@@ -11,9 +12,27 @@ import { createImputer } from "./fill.js";
 import { type Binding, type FitterContext, type InputFitter, prefitted } from "./input.js";
 import { Moments } from "./moments.js";
 import { inferShape, numberChecker } from "./numbers.js";
+import { QuantileSample } from "./quantiles.js";
 
 type Context = FitterContext<DenseOptions, DenseEncoding>;
 type Statistics = Pick<DenseEncoding, "fill" | "mean" | "deviation">;
+
+const QUANTILE_INTERVALS = 256;
+
+export function transformOf(
+  { transform }: DenseOptions,
+  { quantiles = [], extrapolates = false }: Pick<DenseEncoding, "quantiles" | "extrapolates">,
+): Transform | undefined {
+  return transform === "quantile" ? { type: transform, quantiles, extrapolates } : transform && { type: transform };
+}
+
+/** Throws CellError for a number that has no logarithm, if the transform takes that. */
+export function checkDomain({ type }: Transform, numbers: Float64Array, columns: readonly number[]): void {
+  const feature = type === "log" ? numbers.findIndex((number) => number <= 0) : -1;
+  if (feature < 0) return;
+  const advice = "`transform: log1p` takes any number";
+  throw new CellError(columns.at(feature) ?? columns[0], "a number above 0", String(numbers[feature]), advice);
+}
 
 /** For each of `size` features, its place among those of the earlier model, or −1. */
 function pretrainedIndices({ columns, pretrained }: Context, size: number): number[] {
@@ -67,9 +86,11 @@ export function createArrayFitter(
   const shape = inferShape(name, options.shape, columns, first);
   const size = product(shape);
   const common = { type: "dense", shape, dtype: "float32", missing: missingNumbers(options.missing) } as const;
+  if (options.transform === "quantile") return createQuantileFitter(binding, context, common);
   if (!options.standardize && options.fill !== "mean") {
     const holdsBytes = columns.length === 1 && cell instanceof ArrayCell && cell.values instanceof Uint8Array;
-    return prefitted({ ...common, dtype: holdsBytes && options.fill === undefined ? "uint8" : options.dtype });
+    const keepsBytes = holdsBytes && options.fill === undefined && !options.transform && !options.optional;
+    return prefitted({ ...common, dtype: keepsBytes ? "uint8" : options.dtype });
   }
   const inherited = statisticsOf(options, context, size);
   const isRenamed = areRenamed(context.columns, context.pretrained?.encoding.placement?.columns ?? []);
@@ -78,23 +99,68 @@ export function createArrayFitter(
   const { read } = createImputer(binding, common);
   const numbers = new Float64Array(size);
   const moments = new Moments();
+  const transform = transformOf(options, {});
+  const transformed = (x: number): number => (transform ? applyTransform(transform, 0, x) : x);
   let rows = 0;
   return {
     observe(row) {
       read(row, numbers);
-      for (let index = 0; index < size; index++) if (!Number.isNaN(numbers[index])) moments.add(index, numbers[index]);
+      if (options.optional && Number.isNaN(numbers[0])) return true;
+      if (transform) checkDomain(transform, numbers, columns);
+      for (let index = 0; index < size; index++)
+        if (!Number.isNaN(numbers[index])) moments.add(index, transformed(numbers[index]));
       rows++;
       return true;
     },
     finish() {
+      if (rows === 0) throw new UsageError(`${source}: every row lacks the label "${name}"`);
       const means = moments.means(size);
       const isOther = isRenamed && !areSimilar(moments.summarize(rows, 0, size, means), inherited);
       const known = isOther ? { ...context, pretrained: undefined } : context;
-      const { fill } = statisticsOf(options, known, size, { fill: means });
+      const { fill } = statisticsOf(options, known, size, {
+        fill: transform ? means.map((mean) => undoTransform(transform, 0, mean)) : means,
+      });
       const empty = fill?.findIndex(Number.isNaN) ?? -1;
       if (empty >= 0) throw noMeanError(source, name, empty);
-      const own = { fill, ...moments.summarize(rows, 0, size, fill) };
+      const own = { fill, ...moments.summarize(rows, 0, size, fill?.map(transformed)) };
       return { ...common, ...statisticsOf(options, known, size, own) };
+    },
+  };
+}
+
+/** A feature keeps its quantiles from the earlier model. `fill: mean` is the value at the middle level, the median. */
+function createQuantileFitter(
+  binding: Binding<DenseOptions>,
+  context: Context,
+  common: DenseEncoding,
+): InputFitter<DenseEncoding> {
+  const size = product(common.shape);
+  const sample = new QuantileSample(binding.name, size);
+  const { read } = createImputer(binding, common);
+  const numbers = new Float64Array(size);
+  return {
+    observe(row) {
+      read(row, numbers);
+      for (let index = 0; index < size; index++) if (!Number.isNaN(numbers[index])) sample.add(index, numbers[index]);
+      return true;
+    },
+    finish() {
+      const quantiles = pretrainedIndices(context, size).map(
+        (place, feature) =>
+          context.pretrained?.encoding.quantiles?.[place] ?? sample.quantilesOf(feature, QUANTILE_INTERVALS),
+      );
+      const fitted = { quantiles, extrapolates: context.isLabel };
+      const levels = sample.values.map((values, feature) => {
+        const moments = new Moments();
+        for (const value of values) moments.add(0, applyTransform({ type: "quantile", ...fitted }, feature, value));
+        return moments.summarize(values.length, 0, 1);
+      });
+      const own = {
+        fill: quantiles.map((values) => values[QUANTILE_INTERVALS / 2]),
+        mean: levels.flatMap(({ mean }) => mean),
+        deviation: levels.flatMap(({ deviation }) => deviation),
+      };
+      return { ...common, ...fitted, ...statisticsOf(binding.options, context, size, own) };
     },
   };
 }
@@ -104,6 +170,8 @@ export function createPairFitter(
   { name, options, source, columns, marks }: Binding<DenseOptions>,
   context: Context,
 ): InputFitter<DenseEncoding> {
+  if (options.transform)
+    throw new UsageError(`inputs.${name}.transform: expected columns or lists, found index:value pairs`);
   const before = context.pretrained?.encoding;
   if (before?.firstIndex !== undefined && product(options.shape ?? before.shape) === product(before.shape))
     return prefitted({ ...before, shape: options.shape ?? before.shape });

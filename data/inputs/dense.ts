@@ -1,22 +1,27 @@
 // The `dense` input: the same number of numbers in every row, or in every frame of a sequence.
 
 import { z } from "zod";
-import { product, type Random } from "../../compute/index.js";
+import { product, type Random, range } from "../../compute/index.js";
+import { UsageError } from "../../files/index.js";
+import { applyTransform } from "../../gradientmachine/index.js";
 import { type Cell, CellError, describe, mapItems, type Row, SparseCell } from "../cells/cell.js";
 import { columnExcludesColumns, columnField, columnsField, savedColumnsSchema } from "../cells/columns.js";
 import { decimalField, decimalsSchema } from "../cells/decimal-marks.js";
 import { parseLiteral } from "../cells/literals.js";
 import { missingField, missingNumbers } from "../cells/missing.js";
 import { FixedStore, SequenceStore, type Values } from "../store.js";
-import { createArrayFitter, createPairFitter } from "./dense-fitter.js";
+import { checkDomain, createArrayFitter, createPairFitter, transformOf } from "./dense-fitter.js";
 import { createImputer, fillField } from "./fill.js";
-import { MissingOptionError } from "./input.js";
+import { MissingOptionError, optionalField } from "./input.js";
 import type { Binding, Encoder, InputFitter, InputType } from "./input.js";
 import { type NumberReader, shapeSchema } from "./numbers.js";
 import {
   createTruncator,
   listReader,
+  keepField,
+  keepNeedsSequence,
   maxLengthField,
+  EMPTY_ADVICE,
   maxLengthNeedsSequence,
   requireMaxLength,
   separatorField,
@@ -39,15 +44,23 @@ export const denseSchema = z
       .default("float32")
       .describe("How rows are held and sent to the device. uint8 takes whole numbers from 0 to 255."),
     divideBy: z.number().positive().default(1).describe("The device divides every number by this."),
+    transform: z
+      .enum(["log", "log1p", "quantile"])
+      .optional()
+      .describe(
+        "Comes before `standardize`: ln x, ±ln(1 + abs(x)), or the share of the training values below x. A label's is undone.",
+      ),
     standardize: z
       .boolean()
       .default(false)
       .describe("Gives each feature a mean of 0 and a deviation of 1 over the training data."),
     fill: fillField,
     missing: missingField,
+    optional: optionalField,
     decimal: decimalField,
     sequence: z.boolean().optional().describe("Each row is a list of frames, of any length from 1."),
     maxLength: maxLengthField,
+    keep: keepField,
     separator: separatorField,
     firstIndex: firstIndexSchema
       .optional()
@@ -62,11 +75,26 @@ export const denseSchema = z
     path: ["dtype"],
     message: "uint8 cannot hold the fractions that `standardize` makes",
   })
+  .refine(({ transform, dtype, divideBy }) => !transform || (dtype !== "uint8" && divideBy === 1), {
+    path: ["transform"],
+    message: "`transform` excludes `divideBy` and uint8",
+  })
+  .refine(({ transform, fill }) => transform !== "log" || typeof fill !== "number" || fill > 0, {
+    path: ["fill"],
+    message: "expected a number above 0, since the logarithm is taken after it",
+  })
+  .refine(
+    ({ optional, fill, sequence, dtype }) => !optional || (fill === undefined && !sequence && dtype !== "uint8"),
+    {
+      path: ["optional"],
+      message: "`optional` excludes `fill`, `sequence` and uint8",
+    },
+  )
   .refine(({ fill = 0, dtype }) => dtype !== "uint8" || (fill !== "mean" && fill === (fill & 0xff)), {
     path: ["fill"],
     message: "expected a whole number from 0 to 255, which uint8 can hold",
   })
-  .check(maxLengthNeedsSequence, separatorNeedsSequence);
+  .check(keepNeedsSequence, maxLengthNeedsSequence, separatorNeedsSequence);
 export type DenseOptions = z.output<typeof denseSchema>;
 
 export const denseEncodingSchema = z
@@ -78,6 +106,10 @@ export const denseEncodingSchema = z
     firstIndex: firstIndexSchema.optional(),
     /** For `fill: mean`, what stands in for each missing feature. */
     fill: z.array(z.number()).optional(),
+    /** For `transform: quantile`, as `Transform` has them. */
+    quantiles: z.array(z.array(z.number()).min(2)).optional(),
+    extrapolates: z.boolean().optional(),
+    /** These two are of the transformed values. */
     mean: z.array(z.number()).optional(),
     deviation: z.array(z.number().positive()).optional(),
     missing: z.array(z.string()),
@@ -88,21 +120,28 @@ export const denseEncodingSchema = z
     ({ shape, mean, deviation }) => mean?.length === deviation?.length && (!mean || mean.length === product(shape)),
     "expected a mean and a deviation for every feature, or for none",
   )
-  .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature");
+  .refine(({ shape, fill }) => !fill || fill.length === product(shape), "expected a fill for every feature")
+  .refine(
+    ({ shape, quantiles }) => !quantiles || quantiles.length === product(shape),
+    "expected every feature's quantiles",
+  );
 export type DenseEncoding = z.output<typeof denseEncodingSchema>;
 
 export const denseInput: InputType<DenseOptions, DenseEncoding> = {
   createFitter(binding, context) {
     const framesOf = binding.options.sequence && frameReader(binding, createTruncator(binding));
-    let chosen: InputFitter<DenseEncoding>;
+    let chosen: InputFitter<DenseEncoding> | undefined;
     function observe(row: Row): boolean {
       const hasPairs = row[binding.columns[0]] instanceof SparseCell;
       chosen ??= hasPairs ? createPairFitter(binding, context) : createArrayFitter(binding, context, row);
       return chosen.observe(row);
     }
     return {
-      observe: framesOf ? (row) => mapItems(framesOf(row), observe).includes(true) : observe,
-      finish: () => chosen.finish(),
+      observe: framesOf ? (row) => !mapItems(framesOf(row), observe).includes(false) : observe,
+      finish() {
+        if (!chosen) throw new UsageError(`${binding.source}: every row is empty in input "${binding.name}"`);
+        return chosen.finish();
+      },
     };
   },
   numeralsIn: ({ sequence, separator }) =>
@@ -111,6 +150,7 @@ export const denseInput: InputType<DenseOptions, DenseEncoding> = {
   encodingFromOptions(input) {
     const { shape, dtype, missing } = input.options;
     if (!shape) throw new MissingOptionError(input.name, "a `shape`");
+    if (input.options.transform === "quantile") throw new MissingOptionError(input.name, "no `transform: quantile`");
     requireMaxLength(input);
     return { type: "dense", shape, dtype, missing: missingNumbers(missing) };
   },
@@ -123,9 +163,15 @@ export const denseInput: InputType<DenseOptions, DenseEncoding> = {
     if (dtype === "uint8") randomBytes(values, random);
     else for (let index = 0; index < values.length; index++) values[index] = random.normal();
   },
-  spec({ divideBy, sequence }, { shape, dtype, mean, deviation }) {
+  spec(options, encoding) {
+    const { divideBy, sequence, optional } = options;
+    const { shape, dtype, mean, deviation, placement } = encoding;
     const standardized = mean && deviation && { mean, deviation };
-    return { type: "dense", shape, dtype, divideBy, standardized, sequence };
+    const isNamed =
+      placement?.columns.length === product(shape) && placement.columns.every((one) => typeof one === "string");
+    const columns = isNamed ? placement.columns.map(String) : undefined;
+    const transform = transformOf(options, encoding);
+    return { type: "dense", shape, dtype, divideBy, standardized, transform, columns, sequence, optional };
   },
 };
 
@@ -143,14 +189,19 @@ function frameReader({ columns, options }: Binding<DenseOptions>, { truncate }: 
   return (row) => {
     const lists = columns.map((column) => itemsOf(row[column], column));
     const { length } = lists[0];
-    if (length === 0 || row[columns[0]] instanceof SparseCell) {
-      throw new CellError(columns[0], "a list of one frame or more", describe(row[columns[0]]));
+    if ((length === 0 && options.keep !== "last") || row[columns[0]] instanceof SparseCell) {
+      throw new CellError(
+        columns[0],
+        "a list of one frame or more",
+        describe(row[columns[0]]),
+        length === 0 ? EMPTY_ADVICE : undefined,
+      );
     }
     const odd = lists.findIndex((list) => list.length !== length);
     if (odd >= 0) {
       throw new CellError(columns[odd], `${length} numbers, as in the input's first column`, String(lists[odd].length));
     }
-    return truncate(lists[0]).map((_, step) => {
+    return truncate(range(length)).map((step) => {
       const frame: Cell[] = [];
       columns.forEach((column, at) => (frame[column] = lists[at][step]));
       return frame;
@@ -163,7 +214,7 @@ function createEncoder(binding: Binding<DenseOptions>, encoding: DenseEncoding):
   const { shape, firstIndex } = encoding;
   const size = product(shape);
   const imputer = createImputer(binding, encoding);
-  const read = standardizing(imputer.read, encoding, columns);
+  const read = scaling(imputer.read, options, encoding, columns);
   const lengths = createTruncator(binding);
   const report: Encoder["report"] = (role) => [
     ...(role === "train" && firstIndex !== undefined
@@ -188,18 +239,25 @@ function createEncoder(binding: Binding<DenseOptions>, encoding: DenseEncoding):
   };
 }
 
-function standardizing(
+/** Transforms and standardizes the numbers that `read` gives. */
+function scaling(
   read: NumberReader,
-  { mean, deviation }: DenseEncoding,
+  options: DenseOptions,
+  encoding: DenseEncoding,
   columns: readonly number[],
 ): NumberReader {
-  if (!mean || !deviation) return read;
+  const { mean, deviation, shape } = encoding;
+  const transform = transformOf(options, encoding);
+  if (!mean && !transform) return read;
   // Centring comes before rounding to float32, which would lose the differences between large numbers such as times.
-  const numbers = new Float64Array(mean.length);
+  const numbers = new Float64Array(product(shape));
   return (row, output) => {
     read(row, numbers);
+    if (Number.isNaN(numbers[0])) return void output.fill(NaN);
+    if (transform) checkDomain(transform, numbers, columns);
     for (let feature = 0; feature < numbers.length; feature++) {
-      const value = Math.fround((numbers[feature] - mean[feature]) / deviation[feature]);
+      const own = transform ? applyTransform(transform, feature, numbers[feature]) : numbers[feature];
+      const value = Math.fround(mean ? (own - mean[feature]) / deviation![feature] : own);
       if (!Number.isFinite(value)) {
         const expected = "a number that float32 can hold once standardized";
         throw new CellError(columns.at(feature) ?? columns[0], expected, String(numbers[feature]));

@@ -18,18 +18,18 @@ export const fillField = z
 /** Until the features' means are known, `fill` is absent, and `fill: mean` leaves NaN. */
 type FillLayout = NumberLayout & { dtype: "float32" | "uint8"; fill?: readonly number[]; missing: readonly string[] };
 
-/** Reads the numbers of a row, and counts those that it fills in. */
+/** Reads the numbers of a row, and counts those that it fills in. An optional label that lacks any is all NaN. */
 export function createImputer(
   binding: Binding<DenseOptions>,
   layout: FillLayout,
 ): Pick<Encoder, "report"> & { read: NumberReader } {
   const { name, options, columns, marks } = binding;
   const check = numberChecker(layout.dtype, marks);
-  if (options.fill === undefined && options.missing === undefined)
+  if (options.fill === undefined && options.missing === undefined && !options.optional)
     return { read: numberReader(columns, check, layout), report: () => [] };
 
   const isMissing = missingNumberTest(layout.missing);
-  const fillValue = options.fill === "mean" ? NaN : options.fill;
+  const fillValue = options.fill === "mean" || options.optional ? NaN : options.fill;
   let filled = 0;
   const checkOrFill: NumberCheck = (cell, column) => {
     if (!isMissing(cell, marks[column].decimal)) return check(cell, column);
@@ -46,13 +46,19 @@ export function createImputer(
         filled += output.fill(fillValue).length;
       else read(row, output);
       if (filled === before) return;
+      if (options.optional) output.fill(NaN);
       layout.fill?.forEach((mean, feature) => {
         if (Number.isNaN(output[feature])) output[feature] = mean;
       });
     },
     report(role) {
-      const value = options.fill === "mean" ? "the training mean" : options.fill;
-      return filled > 0
+      const value =
+        options.fill !== "mean"
+          ? options.fill
+          : options.transform
+            ? "the number whose transform is the training mean"
+            : "the training mean";
+      return filled > 0 && !options.optional
         ? [`${name} in the ${roleNames[role]}: filled ${plural(filled, "missing number")} with ${value}`]
         : [];
     },

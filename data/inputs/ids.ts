@@ -16,7 +16,10 @@ import { inferShape, type NumberCheck, numberReader, shapeSchema } from "./numbe
 import {
   createTruncator,
   listReader,
+  keepField,
+  keepNeedsSequence,
   maxLengthField,
+  EMPTY_ADVICE,
   maxLengthNeedsSequence,
   requireMaxLength,
   separatorField,
@@ -34,6 +37,7 @@ export const idsSchema = z
     shape: shapeSchema.optional().describe("The shape of one row's ids. By default that of the data."),
     sequence: z.boolean().optional().describe("Each row is a list of ids, of any length from 1."),
     maxLength: maxLengthField,
+    keep: keepField,
     separator: separatorField,
     below: belowSchema.optional().describe("Every id, in any file, must be less than this."),
     keys: z
@@ -42,6 +46,7 @@ export const idsSchema = z
       .describe(
         "Ids may be any 64-bit number or text. By default, they may if an embedding with a `capacity` reads them.",
       ),
+    cross: z.boolean().optional().describe("Makes one key of all the `columns` together, for a hash table."),
     sharedKeys: z.boolean().optional().describe("An id is the same key in every column."),
     keySpace: keySpaceField,
     missing: missingField,
@@ -59,11 +64,15 @@ export const idsSchema = z
     path: ["shape"],
     message: "a sequence has no fixed shape; limit its length with `maxLength`",
   })
+  .refine(({ cross, columns, shape }) => !cross || (columns !== undefined && shape === undefined), {
+    path: ["cross"],
+    message: "`cross` needs `columns`, and no `shape`",
+  })
   .refine(({ sharedKeys, keySpace }) => sharedKeys === undefined || keySpace === undefined, {
     path: ["keySpace"],
     message: "give `sharedKeys` or `keySpace`, not both",
   })
-  .check(maxLengthNeedsSequence, separatorNeedsSequence);
+  .check(keepNeedsSequence, maxLengthNeedsSequence, separatorNeedsSequence);
 export type IdsOptions = z.output<typeof idsSchema>;
 
 const encodingFields = {
@@ -93,18 +102,21 @@ export const idsInput: InputType<IdsOptions, Encoding> = {
     for (let index = 0; index < values.length; index += wordsIn(encoding))
       values[index] = skew ? random.zipf(below, skew) : random.below(below);
   },
-  spec: (_options, encoding) => ({
-    type: "ids",
-    below: encoding.below,
-    count: encoding.sequence ? undefined : product(encoding.shape),
-    keyColumns: encoding.keys && (encoding.placement?.columns.map(String) ?? ["ids"]),
-  }),
+  spec({ cross }, encoding) {
+    const columns = encoding.placement?.columns.map(String) ?? ["ids"];
+    return {
+      type: "ids",
+      below: encoding.below,
+      count: encoding.sequence ? undefined : product(encoding.shape),
+      keyColumns: encoding.keys && (cross ? [columns.join(" × ")] : columns),
+    };
+  },
 };
 
 const wordsIn = ({ keys }: Encoding): number => (keys ? 2 : 1);
 
 function encodingFromOptions({ name, options }: Input<IdsOptions>): Encoding {
-  const { sequence, shape, below } = options;
+  const { sequence, cross, shape = cross ? [1] : undefined, below } = options;
   const spaces = range(options.sharedKeys || !shape || options.columns === undefined ? 1 : product(shape));
   const keys = options.keys ? { ...keyEncodingOf(options), spaces } : undefined;
   if (below === undefined) throw new MissingOptionError(name, "`below`, the number of different ids");
@@ -123,7 +135,7 @@ function createKeyFitter({ name, options, columns }: Binding<IdsOptions>, contex
     observe(row) {
       if (options.sequence) return false;
       const isOneId = !common.keys.readsLiterals && columns.length === 1 && typeof row[columns[0]] === "string";
-      shape = isOneId ? (options.shape ?? [1]) : inferShape(name, options.shape, columns, row);
+      shape = isOneId || options.cross ? (options.shape ?? [1]) : inferShape(name, options.shape, columns, row);
       return false;
     },
     finish: () => (options.sequence ? { ...common, sequence: true } : { ...common, shape }),
@@ -183,7 +195,8 @@ function sequenceReader(binding: Binding<IdsOptions>, truncate: Truncator["trunc
   const itemsOf = listReader(binding.options.separator);
   return (row) => {
     const items = itemsOf(row[column], column);
-    if (items.length === 0) throw new CellError(column, "one id or more", describe(row[column]));
+    if (items.length === 0 && binding.options.keep !== "last")
+      throw new CellError(column, "one id or more", describe(row[column]), EMPTY_ADVICE);
     return truncate(mapItems(items, (item) => check(item, column)));
   };
 }

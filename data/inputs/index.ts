@@ -3,7 +3,9 @@
 import { z } from "zod";
 import type { InputSpec } from "../../gradientmachine/index.js";
 import type { Column } from "../cells/columns.js";
+import { bucketsEncodingSchema, bucketsInput, bucketsSchema } from "./buckets.js";
 import { classEncodingSchema, classInput, classSchema } from "./class.js";
+import { dateEncodingSchema, dateInput, dateSchema } from "./date.js";
 import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
@@ -12,7 +14,16 @@ import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
 export const inputSchema = z
-  .discriminatedUnion("type", [denseSchema, sparseSchema, classSchema, idsSchema, textSchema, imageSchema])
+  .discriminatedUnion("type", [
+    denseSchema,
+    sparseSchema,
+    classSchema,
+    idsSchema,
+    bucketsSchema,
+    dateSchema,
+    textSchema,
+    imageSchema,
+  ])
   .describe("How columns of the data become numbers.");
 export type InputOptions = z.output<typeof inputSchema>;
 
@@ -21,6 +32,8 @@ const inputEncodingSchema = z.discriminatedUnion("type", [
   sparseEncodingSchema,
   classEncodingSchema,
   idsEncodingSchema,
+  bucketsEncodingSchema,
+  dateEncodingSchema,
   textEncodingSchema,
   imageEncodingSchema,
 ]);
@@ -32,7 +45,16 @@ export type Encoding = z.output<typeof encodingSchema>;
 
 const inputTypes: {
   [Type in InputOptions["type"]]: InputType<InputOptions & { type: Type }, InputEncoding & { type: Type }>;
-} = { dense: denseInput, sparse: sparseInput, class: classInput, ids: idsInput, text: textInput, image: imageInput };
+} = {
+  dense: denseInput,
+  sparse: sparseInput,
+  class: classInput,
+  ids: idsInput,
+  buckets: bucketsInput,
+  date: dateInput,
+  text: textInput,
+  image: imageInput,
+};
 
 /** The type of an input. The caller must give it only options and encodings of that type. */
 export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputOptions, InputEncoding> {

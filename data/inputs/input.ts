@@ -1,5 +1,6 @@
 // What an input type is: a way to fit an encoding to training rows, and to turn cells into numbers by it.
 
+import { z } from "zod";
 import type { Random } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import type { InputSpec } from "../../gradientmachine/index.js";
@@ -16,6 +17,11 @@ export const roleNames = {
   test: "test data",
 };
 export type DataRole = keyof typeof roleNames;
+
+export const optionalField = z
+  .boolean()
+  .optional()
+  .describe("For a label: a row may lack it, and then counts for nothing in that cost and its scores.");
 
 export interface Input<Options> {
   name: string;
@@ -110,8 +116,8 @@ export interface InputType<Options, Encoding> {
   /** Only an input whose cells are paths has a fetcher. */
   createFetcher?(options: Options, encoding: Encoding): Fetcher;
   createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder;
-  /** Fills `values` with rows that fit the encoding. */
-  randomize(values: Values, encoding: Encoding, random: Random, input: Input<Options>, skew?: number): void;
+  /** Fills `values` with rows that fit an encoding from `encodingFromOptions`, if that gives any. */
+  randomize?(values: Values, encoding: Encoding, random: Random, input: Input<Options>, skew?: number): void;
   spec(options: Options, encoding: Encoding): InputSpec;
   tokenNames?(options: Options, encoding: Encoding): TokenNames;
 }

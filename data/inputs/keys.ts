@@ -140,18 +140,20 @@ export function createKeyEncoder(
         `set inputs.${binding.name}.lookalikes to merge or to separate`,
     );
   };
+  function idOf(cell: Cell, place: number): string | number {
+    const written = idIn(cell, columns[place], numberPattern);
+    if (typeof written === "string") fractions?.add(place, written, cell);
+    const mayBeAlias = typeof written === "string" || hasNumberAlias;
+    return (mayBeAlias ? byColumn(aliases, place).get(String(written)) : undefined) ?? written;
+  }
+  function write(id: string | number, place: number, words: Uint32Array, at: number): void {
+    const isPlain = writeKey(id, byColumn(encoding.spaces, place), words, at);
+    const known = seen.count;
+    if (!isPlain && known < maxTexts && seen.add(words[at], words[at + 1]) === known)
+      ids[place].push(copyText(String(id)));
+  }
   const keysOf = (cells: readonly Cell[], words: Uint32Array): Uint32Array => {
-    mapItems(cells, (cell, i) => {
-      const place = i % columns.length;
-      const written = idIn(cell, columns[place], numberPattern);
-      if (typeof written === "string") fractions?.add(place, written, cell);
-      const mayBeAlias = typeof written === "string" || hasNumberAlias;
-      const id = (mayBeAlias ? byColumn(aliases, place).get(String(written)) : undefined) ?? written;
-      const isPlain = writeKey(id, byColumn(encoding.spaces, place), words, 2 * i);
-      const known = seen.count;
-      if (!isPlain && known < maxTexts && seen.add(words[2 * i], words[2 * i + 1]) === known)
-        ids[place].push(copyText(String(id)));
-    });
+    mapItems(cells, (cell, i) => write(idOf(cell, i % columns.length), i % columns.length, words, 2 * i));
     return words;
   };
 
@@ -165,7 +167,8 @@ export function createKeyEncoder(
       report: (role) => [...refuseLookalikes(role), ...report(role)],
       encode(row, store) {
         const items = truncate(itemsOf(row[column], column));
-        store.push(keysOf(items.length > 0 ? items : [""], new Uint32Array(2 * Math.max(1, items.length))));
+        const cells = items.length > 0 || options.keep === "last" ? items : [""];
+        store.push(keysOf(cells, new Uint32Array(2 * cells.length)));
       },
     };
   }
@@ -183,6 +186,10 @@ export function createKeyEncoder(
     ids,
     report: refuseLookalikes,
     encode(row, store) {
+      if (options.cross) {
+        write(JSON.stringify(columns.map((column, place) => String(idOf(row[column], place)))), 0, words, 0);
+        return store.push(words);
+      }
       const cell = row[columns[0]];
       const cells = columns.length === 1 ? idsInCell(cell) : columns.map((column) => row[column]);
       if (cells.length !== count) {

@@ -12,7 +12,8 @@ import { type Binding, soleColumn } from "./input.js";
 import { listReader, type Truncator } from "./sequences.js";
 
 export function missingLabel(cell: Cell, column: number): CellError {
-  if (typeof cell !== "string" || cell.trim() === "") return new CellError(column, "a label", describe(cell));
+  if (typeof cell !== "string" || cell.trim() === "")
+    return new CellError(column, "a label", describe(cell), "if some rows lack it, give the input `optional: true`");
   const advice = "skip such rows with data.maxBadRows or, if this is a class, leave it out of the input's `missing`";
   return new CellError(column, "a label", `${describe(cell)}, which means that it is missing`, advice);
 }

@@ -12,12 +12,26 @@ export const maxLengthField = z
   .positive()
   .max(limits.rowSize)
   .optional()
-  .describe(`Keeps this many tokens from the start of each row. Without it, a row may have ${limits.sequenceLength}.`);
+  .describe(`Keeps this many tokens of each row. Without it, a row may have ${limits.sequenceLength}.`);
+
+export const keepField = z
+  .enum(["first", "last"])
+  .optional()
+  .describe("The end of a row that `maxLength` keeps, by default the first. With `last`, ids or numbers may be empty.");
 
 interface LengthOptions {
   sequence?: boolean;
   maxLength?: number;
+  keep?: "first" | "last";
 }
+
+export const keepNeedsSequence = z.refine<LengthOptions>(({ sequence, keep }) => sequence || keep === undefined, {
+  path: ["keep"],
+  message: "`keep` needs `sequence: true`",
+});
+
+/** For the error about an empty sequence. */
+export const EMPTY_ADVICE = "for a history that may be empty, set `keep: last`";
 
 export const maxLengthNeedsSequence = z.refine<LengthOptions>(
   ({ sequence, maxLength }) => sequence || maxLength === undefined,
@@ -36,7 +50,7 @@ export interface Truncator {
 }
 
 export function createTruncator(binding: Binding<LengthOptions>): Truncator {
-  const { maxLength } = binding.options;
+  const { maxLength, keep } = binding.options;
   const [column] = binding.columns;
   let rows = 0;
   let cutRows = 0;
@@ -49,7 +63,7 @@ export function createTruncator(binding: Binding<LengthOptions>): Truncator {
         throw new CellError(column, `at most ${limits.sequenceLength} tokens`, String(tokens.length), advice);
       }
       cutRows++;
-      return tokens.slice(0, maxLength);
+      return keep === "last" ? tokens.slice(-maxLength) : tokens.slice(0, maxLength);
     },
     report: (role) =>
       cutRows > 0

@@ -12,7 +12,7 @@ import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
 import { prefitted, roleNames, soleColumn } from "./input.js";
 import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
-import { createTruncator, maxLengthField, type Truncator } from "./sequences.js";
+import { createTruncator, keepField, maxLengthField, type Truncator } from "./sequences.js";
 
 export const textSchema = z.strictObject({
   type: z.literal("text").describe("Text, as a sequence of ids for an embedding to look up."),
@@ -23,6 +23,7 @@ export const textSchema = z.strictObject({
   lowercase: z.boolean().default(true).describe("Whether text is lower-cased first."),
   end: z.boolean().optional().describe("Adds an end token to every text that `maxLength` does not cut short."),
   maxLength: maxLengthField,
+  keep: keepField,
   minCount: z.int().positive().default(1).describe("Tokens that are rarer in the training data count as unknown."),
   maxWords: z
     .int()
@@ -56,7 +57,6 @@ export const textInput: InputType<Options, Encoding> = {
   createEncoder,
   encodingFromOptions: refuseRandom,
   createStore: ({ maxLength }) => new SequenceStore(maxLength),
-  randomize: (_values, _encoding, _random, input) => refuseRandom(input),
   spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
   tokenNames: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
 };
@@ -75,7 +75,7 @@ function tokenizer(
   { rule, missing, readsLiterals }: TokenFormat,
   { truncate }: Truncator,
 ): (row: Row) => { tokens: readonly string[]; ends: boolean } {
-  const { lowercase, end = false } = binding.options;
+  const { lowercase, keep, end = false } = binding.options;
   const column = soleColumn(binding);
   const isMissing = missingWordTest(missing);
   function clean(cell: Cell, text = isAbsent(cell) ? "" : textIn(cell)): string {
@@ -93,8 +93,8 @@ function tokenizer(
       ? mapItems(cell as Cell[], (item) => (typeof item === "string" ? clean(item, item) : clean(item)))
       : (clean(cell).match(tokenPatterns[rule]) ?? []);
     const kept = truncate(end ? [...all, END_TOKEN] : all);
-    const ends = kept.length > all.length;
-    return { tokens: ends ? all : kept, ends };
+    const ends = end && (keep === "last" || kept.length > all.length);
+    return { tokens: ends ? kept.slice(0, -1) : kept, ends };
   };
 }
 

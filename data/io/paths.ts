@@ -70,3 +70,6 @@ export function nameOf(set: FileSet): string {
   const name = typeof first === "string" ? first : Object.values(first).join(" and ");
   return others.length > 0 ? `${name} and ${others.length} more` : name;
 }
+
+/** Begins the name of a temporary folder of the rows that a program has given, which is gone once its run has ended. */
+export const MEMORY_ROWS_PREFIX = "scull-rows-";

@@ -86,6 +86,33 @@ function classOf(cell, { tensor, classes, isVerbatim, lookalikes = {}, unknown }
   return number;
 }
 
+const DAY_MS = 86_400_000;
+
+/** The time on the writer's clock, as if that were UTC. This takes ISO 8601 and Unix time; scull reads more. */
+function timeIn(cell, { tensor }) {
+  if (/^\d{9,}(\.\d+)?$/.test(text(cell))) return cell * 1000 ** (1 - Math.floor((Math.log10(cell) - 8) / 3));
+  const [, day, time = "00:00"] = /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+)(?: ?(?:Z|[+-][\d:]+))?)?$/.exec(text(cell)) ?? [];
+  const ms = Date.parse(`${day}T${time}Z`);
+  if (!day || Number.isNaN(ms)) throw new Error(`${tensor.name}: "${text(cell)}" is no ISO 8601 date`);
+  return ms;
+}
+
+/** Where a time lies in each cycle, from 0 to 1. */
+function phasesOf(ms) {
+  const date = new Date(ms);
+  const year = date.getUTCFullYear();
+  const shareOfDays = (from, to) => (Math.floor((ms - from) / DAY_MS) * DAY_MS) / (to - from);
+  return {
+    year: shareOfDays(Date.UTC(year), Date.UTC(year + 1)),
+    month: shareOfDays(Date.UTC(year, date.getUTCMonth()), Date.UTC(year, date.getUTCMonth() + 1)),
+    week: date.getUTCDay() / 7,
+    day: (ms / DAY_MS) % 1,
+  };
+}
+
+const idIn = (cell, { wholeNumber, missing }) =>
+  (text(cell) || missing).normalize().replace(new RegExp(wholeNumber), "$1");
+
 /** Encoders by kind of input: from its columns' cells to a row's values or, for a sequence, each token's. */
 const readers = {
   numbers(cells, input) {
@@ -107,12 +134,34 @@ const readers = {
   ids: (cells, input) =>
     (input.lengths ? items(cells[0], input) : cells.map(literalIn).flat(Infinity)).map((id) => numberIn(id, input)),
   keys(cells, input) {
-    const { tensor, lengths, maps, missing, unknown, wholeNumber, readsLiterals } = input;
+    const { tensor, lengths, maps, missing, unknown, keep, readsLiterals } = input;
     const listed = cells.length === 1 && readsLiterals ? literalIn(cells[0]) : undefined;
     const ids = lengths ? items(cells[0], input) : listed?.length === tensor.shape[1] ? [listed].flat() : cells.flat();
-    return (ids.length > 0 ? ids : [missing]).map((id, i) => {
-      const key = (text(id) || missing).normalize();
-      return find(maps[i % maps.length], key.replace(new RegExp(wholeNumber), "$1")) ?? unknown;
+    const all = ids.length > 0 || keep === "last" ? ids : [missing];
+    return all.map((id, i) => find(maps[i % maps.length], idIn(id, input)) ?? unknown);
+  },
+  cross(cells, input) {
+    const { aliases, maps, unknown } = input;
+    const ids = cells.map((cell, i) => find(aliases[i % aliases.length], idIn(cell, input)) ?? idIn(cell, input));
+    return [find(maps[0], JSON.stringify(ids)) ?? unknown];
+  },
+  buckets: (cells, input) =>
+    cells.map((cell, i) => {
+      const x = numberOrNaN(cell, input, i);
+      return (
+        input.firstIds[i] +
+        (Number.isNaN(x) ? input.missingBuckets[i] : input.edges[i].filter((edge) => edge < x).length)
+      );
+    }),
+  date([cell], input) {
+    if (!text(cell) || input.missingValues.includes(text(cell).toLowerCase()))
+      return Array(input.tensor.shape[1]).fill(0);
+    const ms = timeIn(cell, input);
+    const [first, last] = input.span;
+    return input.parts.flatMap(({ part, harmonics }) => {
+      if (part === "trend") return Math.min(1, Math.max(-1, (2 * ms - first - last) / (last - first || 1)));
+      const angles = Array.from({ length: harmonics }, (_, k) => 2 * Math.PI * (k + 1) * phasesOf(ms)[part]);
+      return angles.flatMap((angle) => [Math.sin(angle), Math.cos(angle)]);
     });
   },
   text([cell], input) {
@@ -151,9 +200,27 @@ const readers = {
   },
 };
 
+/** A row with the columns that the model has saved for its key, unless it has them itself. */
+function withJoined(row, join) {
+  join.rows ??= new Map(join.keys.map((key, at) => [key, at]));
+  const cellFor = (cells, key) =>
+    Array.isArray(key)
+      ? key.map((one) => cellFor(cells, one))
+      : (cells[
+          join.rows.get(
+            text(key)
+              .replace(/^(-?\d+)\.0+$/, "$1")
+              .normalize(),
+          )
+        ] ?? null);
+  const lacking = join.columns.filter(({ name }) => !Array.isArray(row[name]) && !text(row[name]));
+  return { ...row, ...Object.fromEntries(lacking.map(({ name, cells }) => [name, cellFor(cells, row[join.on])])) };
+}
+
 /** The tensors to feed for one entry of the JSON's `inputs`, as pairs of a name and a tensor. */
-function feedsOf(input, rows, steps) {
-  const { tensor, lengths, indices, columns } = input;
+function feedsOf(input, given, steps) {
+  const { tensor, lengths, indices, columns, joins = [], keep, maxLength = Infinity } = input;
+  const rows = given.map((row) => joins.reduce(withJoined, row));
   const absent = columns.find((column) => rows.some((row) => row[column] === undefined));
   if (absent !== undefined) throw new Error(`a row lacks the column ${absent}`);
   const values = rows.map((row) =>
@@ -178,28 +245,29 @@ function feedsOf(input, rows, steps) {
   const part = (at) => values.map((entries) => entries.map((entry) => entry[at]));
   if (indices) return [padded(indices, part(0)), padded(tensor, part(1))];
   if (!lengths) return [feed(tensor, values, tensor.shape.slice(1))];
-  const kept = values.map((tokens) => tokens.slice(0, input.maxLength));
+  const kept = values.map((tokens) => (keep === "last" ? tokens.slice(-maxLength) : tokens.slice(0, maxLength)));
   const counts = kept.map(({ length }) => [length]);
-  if (counts.some(([count]) => count < 1 || count > input.longest))
+  if (counts.some(([count]) => (count < 1 && keep !== "last") || count > input.longest))
     throw new Error(`${tensor.name}: a row is empty or too long`);
   return [padded(tensor, kept), feed(lengths, counts, [])];
 }
 
 export async function loadOnnx(file) {
   const [graph, manifest] = [await readFile(file), JSON.parse(await readFile(`${file}.json`, "utf8"))];
-  const { version, sha256, inputs, output } = manifest;
-  if (version !== 1) throw new Error(`${file}.json has version ${version}, and this program reads 1`);
+  const { version, sha256, inputs, outputs } = manifest;
+  if (![1, 2].includes(version)) throw new Error(`${file}.json has version ${version}, and this program reads 1 and 2`);
   if (createHash("sha256").update(graph).digest("hex") !== sha256) throw new Error(`${file}.json is another model's`);
   const session = await ort.InferenceSession.create(graph);
-  const along = inputs.find(({ tensor }) => tensor.name === output.along);
   return {
     manifest,
     release: () => session.release(),
     /**
      * A row has its cells by their column's name or number. Returns each row's values, for a sequence one token's
-     * after another. Sequences are padded to `steps` or to the longest, whichever is more.
+     * after another. Sequences are padded to `steps` or to the longest, whichever is more. `name` chooses one of several outputs.
      */
-    async predict(rows, steps = 1) {
+    async predict(rows, steps = 1, name) {
+      const output = name === undefined ? manifest.output : outputs[name];
+      const along = inputs.find(({ tensor }) => tensor.name === output.along);
       const feeds = Object.fromEntries(inputs.flatMap((input) => feedsOf(input, rows, steps)));
       const { data, dims } = (await session.run(feeds))[output.tensor.name];
       return rows.map((_, row) => {

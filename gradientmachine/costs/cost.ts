@@ -20,8 +20,6 @@ export interface CostOutput {
   readonly score?: t.Tensor;
   /** Estimates of the label's values, as it is scaled for the loss. Where there are any, they are the `output` too. */
   readonly estimates?: t.Tensor;
-  /** For estimates of a scaled label, each value's scale over the largest, [size]. */
-  readonly relativeScale?: t.Tensor;
   /** The logits of independent binary labels. */
   readonly binaryLogits?: t.Tensor;
   /** The likeliest symbol of each frame, [items, 1]: 0 for the blank, or 1 more than a class. */
@@ -39,10 +37,13 @@ export interface CostContext extends LayerContext {
   expectLabelSize(size: number): void;
   /** Draws ids at random, the same for every slice of a step. */
   draw(count: number, draw: (random: t.Random) => number): Ids;
+  /** For a label of items, each [items, 1]: a number that only equal ones share, and the log of their share of the data. */
+  itemStatistics(): { numbers: t.Tensor; logShares: t.Tensor };
 }
 
 export interface CostSignature<Options = object> {
-  readonly label: "class" | "dense" | "either";
+  /** An `item` is any id, which the cost only compares with others. In a sequence, each but the first is predicted. */
+  readonly label: "class" | "dense" | "either" | "item";
   /** The largest value of a dense label that is never negative. */
   readonly labelsUpTo?: number;
   /** The layers that the cost compares, if more than one. */
@@ -63,8 +64,8 @@ export const classWeights = z
   .optional()
   .describe("One for each class, in order.");
 
-const common = {
-  label: z.string().describe("The input that holds the right answers."),
+/** The options that every cost takes. */
+export const costShape = {
   input: z
     .union([z.string(), z.array(z.string()).min(1)])
     .optional()
@@ -79,8 +80,10 @@ const common = {
     .string()
     .regex(/^[^.]+$/, "expected a name that has no dot")
     .optional()
-    .describe("By default, the type."),
+    .describe("By default, the type. A cost that has a name is one of the model's [heads](jobs.md#several-tasks)."),
+  head: z.literal(false).optional().describe("False keeps a named cost after the first out of predictions."),
 };
+const common = { label: z.string().describe("The input that holds the right answers."), ...costShape };
 
 export interface BuiltInCost<Type extends string, Options extends z.ZodRawShape>
   extends Declaration<Type, Options>, CostSignature<Parsed<Options>> {

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { classWeights, defineCost, fromLogits, logisticLoss, softLogisticLoss } from "./cost.js";
+import { classWeights, defineCost, fromLogits, logisticLoss, pick, softLogisticLoss } from "./cost.js";
 import type { CostContext, CostOutput } from "./cost.js";
 
 export const crossEntropy = defineCost({
@@ -10,10 +10,23 @@ export const crossEntropy = defineCost({
   description: "−log softmax(output)[label], of a logit for each class.",
   label: "class",
   applies: "softmax",
-  options: { classWeights },
-  build([logits], cost) {
+  options: {
+    classWeights,
+    labelSmoothing: z
+      .number()
+      .min(0)
+      .lt(1)
+      .optional()
+      .describe("The share of the label's probability that is spread evenly over all classes."),
+  },
+  build([logits], cost, options) {
+    const { labelSmoothing } = options;
     cost.expectSize(cost.size);
-    return fromLogits(logits);
+    const plain = fromLogits(logits);
+    if (!labelSmoothing) return plain;
+    if (options.classWeights) cost.refuse("labelSmoothing", "expected this or `classWeights`, not both");
+    const lead = (label: t.Tensor): t.Tensor => t.sub(pick(logits, label), t.mean(logits, [1]));
+    return { ...plain, loss: (label) => t.add(plain.loss(label), t.mul(lead(label.tensor), labelSmoothing)) };
   },
 });
 
@@ -22,10 +35,22 @@ export const logistic = defineCost({
   description: "Cross entropy of two classes, from one logit, which is the second's.",
   label: "class",
   applies: "sigmoid",
-  options: { classWeights },
-  build([logit], cost) {
+  options: {
+    classWeights,
+    negativesKept: z
+      .number()
+      .gt(0)
+      .max(1)
+      .optional()
+      .describe(
+        "The share of the first class's rows that the training files kept. Outside training, its logarithm is added " +
+          "to the logit, which calibrates predictions for all the rows.",
+      ),
+  },
+  build([output], cost, { negativesKept }) {
     cost.expectLabelSize(2);
     cost.expectSize(1);
+    const logit = negativesKept && !cost.training ? t.add(output, Math.log(negativesKept)) : output;
     return { ...fromLogits(t.pad(logit, 1, 1, 0)), loss: (label) => logisticLoss(logit, label.tensor) };
   },
 });

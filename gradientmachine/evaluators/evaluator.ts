@@ -28,12 +28,17 @@ export interface EvaluatorInput {
   /** The label's classes or values, and the names of its classes. */
   readonly size: number;
   readonly names?: readonly string[];
+  /** The names of a dense label's values. */
+  readonly columns?: readonly string[];
   /** Whether the observed values are CTC's symbols. */
   readonly isAligned?: boolean;
 }
 
 const common = {
-  name: z.string().optional().describe("The name of its score. By default, the type."),
+  name: z
+    .string()
+    .optional()
+    .describe("The name of its score. By default the type or, if several costs have this evaluator, COST.TYPE."),
   cost: z.string().optional().describe("The name of the cost whose output it scores. By default, the first."),
 };
 
@@ -41,14 +46,21 @@ export interface BuiltInEvaluator<Options> {
   /** What the cost must be, in words, if `observe` finds nothing or the label is not accepted. */
   readonly needs: string;
   readonly ofSequences?: boolean;
+  /** Whether rows need a `group`. */
+  readonly needsGroup?: boolean;
   /** Which scores are better, if that is a direction. */
   readonly better?: "higher" | "lower";
   /** False for a label that would give the same score to every model. */
   accepts?(label: Pick<EvaluatorInput, "size" | "names">, options: Options): boolean;
-  /** The values to collect, [items, width], or undefined if the evaluator does not suit this cost. */
-  observe(result: CostOutput, label: Tensor, options: Options): Tensor | undefined;
+  /**
+   * The values to collect, [items, width], or undefined if the evaluator does not suit this cost. An evaluator without
+   * this method is for a retrieval cost, and gets each row's `RankedRow`: as `observed`, `label` and `groups`.
+   */
+  observe?(result: CostOutput, label: Tensor, options: Options): Tensor | undefined;
   /** The score, or undefined where it has no meaning. */
   score(data: EvaluatorInput, options: Options): number | undefined;
+  /** Further scores, which are named SCORE.PART. */
+  parts?(data: EvaluatorInput, options: Options): [part: string, score: number | undefined][];
 }
 
 export function defineEvaluator<const Type extends string, Options extends z.ZodRawShape>(
@@ -91,6 +103,13 @@ export const meanOf = ({ observed, weights }: EvaluatorInput): number | undefine
 
 export function rowsOf({ values, starts, width }: Column): Float32Array[] {
   return Array.from(starts.subarray(1), (end, row) => values.subarray(starts[row] * width, end * width));
+}
+
+/** The rows that share each key. */
+export function membersOf(keys: readonly number[]): Uint32Array[] {
+  const members = new Map<number, number[]>();
+  for (const [row, key] of keys.entries()) if (!members.get(key)?.push(row)) members.set(key, [row]);
+  return Array.from(members.values(), (rows) => Uint32Array.from(rows));
 }
 
 export interface ClassCounts {

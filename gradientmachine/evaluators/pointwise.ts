@@ -5,7 +5,6 @@ import * as t from "../../compute/index.js";
 import { sumOf } from "../../compute/index.js";
 import { type CostOutput, pick, softLogisticLoss } from "../costs/cost.js";
 import { count } from "../layers/layer.js";
-import { largestScale } from "../scaling.js";
 import { defineEvaluator, f1Of, itemWeightOf, meanOf, ratio, weightedSum } from "./evaluator.js";
 import type { ClassCounts, EvaluatorInput } from "./evaluator.js";
 
@@ -71,18 +70,17 @@ export const calibration = defineEvaluator({
   score: ({ observed, label, weights }) => ratio(weightedSum(observed, weights), weightedSum(label, weights)),
 });
 
-export const rmse = defineEvaluator({
-  type: "rmse",
-  description: "The root of the mean squared error, in the label's own units.",
-  needs: "a regression",
+export const normalizedEntropy = defineEvaluator({
+  type: "normalizedEntropy",
+  description: "`logLoss` over that of always predicting the scored rows' share of positives, which gives 1.",
+  needs: "a cost that gives 2 classes their probabilities",
   better: "lower",
   options: {},
-  // Errors are taken between scaled values, where a large mean costs float32 no digits.
-  observe({ estimates, relativeScale }, label) {
-    const errors = estimates && t.sub(estimates, label);
-    return errors && t.mean(t.square(relativeScale ? t.mul(errors, relativeScale) : errors), [1]);
+  observe: (result, label) => result.score && negativeLogLikelihood(result, label),
+  score(data) {
+    const share = meanOf({ ...data, observed: data.label }) ?? NaN;
+    return ratio(meanOf(data) ?? NaN, -share * Math.log(share) - (1 - share) * Math.log1p(-share));
   },
-  score: (data) => Math.sqrt(meanOf(data) ?? NaN) * (data.scaling ? largestScale(data.scaling) : 1),
 });
 
 function counts({ observed, label, size, weights }: EvaluatorInput, isMultiple: boolean): ClassCounts[] {

@@ -4,15 +4,17 @@ import { z } from "zod";
 import { range, sumOf } from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { unscale } from "../scaling.js";
-import { defineEvaluator, itemWeightOf, ratio, UNIT_WEIGHT } from "./evaluator.js";
+import { defineEvaluator, itemWeightOf, membersOf, ratio, UNIT_WEIGHT } from "./evaluator.js";
 import type { EvaluatorInput, ItemWeight } from "./evaluator.js";
 
 const SCORES = "one score for each row or token";
 
 const group = z
-  .string()
+  .union([z.string(), z.int().min(0)])
   .optional()
-  .describe("A class or ids input, such as the query. The tokens of a row are a group.");
+  .describe(
+    "A column of text or numbers, or an input, such as the user or the query. The tokens of a row are a group.",
+  );
 
 /** Of the pairs whose labels differ, those whose scores are in the same order, in the other, and equal. */
 interface Pairs {
@@ -97,19 +99,15 @@ const eachRow = ({ observed: { starts }, weights }: EvaluatorInput): RankGroup[]
     weight: weights?.[row] ?? 1,
   }));
 
-/** The rows that share each key. */
-function membersOf(keys: readonly number[]): Uint32Array[] {
-  const members = new Map<number, number[]>();
-  for (const [row, key] of keys.entries()) if (!members.get(key)?.push(row)) members.set(key, [row]);
-  return Array.from(members.values(), (rows) => Uint32Array.from(rows));
-}
-
 function pairsIn(groups: readonly RankGroup[], weightOf: ItemWeight, data: EvaluatorInput): Pairs {
   const pairs = { agree: 0, disagree: 0, tied: 0 };
   if (data.observed.values.some(Number.isNaN)) return pairs;
   for (const one of groups) countPairs(one, weightOf, data, pairs);
   return pairs;
 }
+
+const areaOf = ({ agree, disagree, tied }: Pairs): number | undefined =>
+  ratio(agree + tied / 2, agree + disagree + tied);
 
 /** Past this rank the discount is nearly level, so that the ranks of one heavy row are taken in runs. */
 const SINGLE_RANKS = 2 ** 16;
@@ -137,10 +135,32 @@ export const auc = defineEvaluator({
   better: "higher",
   options: {},
   observe: ({ score }) => score,
+  score: (data) => areaOf(pairsIn(allAsOne(data), itemWeightOf(data.observed, data.weights), data)),
+});
+
+export const groupAuc = defineEvaluator({
+  type: "groupAuc",
+  description: "The mean of `auc` within each group that has both classes, weighted by the group's rows.",
+  needs: `2 classes, or ${SCORES}`,
+  needsGroup: true,
+  better: "higher",
+  options: { group },
+  observe: ({ score }) => score,
   score(data) {
+    if (data.observed.values.some(Number.isNaN)) return undefined;
     const weightOf = itemWeightOf(data.observed, data.weights);
-    const { agree, disagree, tied } = pairsIn(allAsOne(data), weightOf, data);
-    return ratio(agree + tied / 2, agree + disagree + tied);
+    let sum = 0;
+    let total = 0;
+    for (const items of data.groups ? membersOf(data.groups) : eachRow(data).map((row) => row.items)) {
+      const pairs = { agree: 0, disagree: 0, tied: 0 };
+      countPairs({ items, weight: 1 }, weightOf, data, pairs);
+      const area = areaOf(pairs);
+      if (area === undefined) continue;
+      const weight = items.reduce((rows, item) => rows + weightOf(item), 0);
+      sum += weight * area;
+      total += weight;
+    }
+    return ratio(sum, total);
   },
 });
 

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { byStep, describeRow, perRow } from "../rows.js";
-import { count, type LayerContext } from "./layer.js";
+import { count, type LayerContext, scaledUniform } from "./layer.js";
 
 export const bias = z.boolean().default(true).describe("Whether to add a learned bias.");
 
@@ -51,6 +51,13 @@ export function dropOut(x: t.Tensor, noise: t.Tensor, rate: number): t.Tensor {
   return t.where(t.less(noise, rate), 0, t.mul(x, 1 / (1 - rate)));
 }
 
+/** x·Wᵀ + b, with the tensors NAME.weight and NAME.bias, which start as those of an `fc` do. */
+export function linear(x: t.Tensor, size: number, layer: LayerContext, name: string): t.Tensor {
+  const [, features] = x.shape;
+  const weight = layer.parameter(`${name}.weight`, [size, features], scaledUniform(features));
+  return t.add(t.matmulNT(x, weight), layer.parameter(`${name}.bias`, [size], scaledUniform(features)));
+}
+
 /** One row from each sequence. */
 export function poolTokens(
   tokens: t.Tensor,
@@ -63,11 +70,11 @@ export function poolTokens(
     t.where(byStep(perRow(chosen, tokens), sequence), x, otherwise);
   const lengths = perRow(sequence.lengths, { shape: x.shape.slice(1) });
   const pools = {
-    // A row that only pads the batch has no tokens, and must still be finite.
+    // A row with no tokens gives zeros.
     max: () => t.where(lengths, t.largest(only(layer.validMask, t.LOWEST), [0]), 0),
     mean: () => t.div(t.sum(only(layer.validMask), [0]), t.max(lengths, 1)),
     sum: () => t.sum(only(layer.validMask), [0]),
-    first: () => t.slice(x, 0, 0, 1),
+    first: () => t.slice(only(layer.validMask), 0, 0, 1),
     last: () => t.sum(only(sequence.isLast), [0]),
   };
   return t.reshape(pools[mode](), x.shape.slice(1));

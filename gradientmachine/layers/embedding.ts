@@ -1,15 +1,17 @@
-// The layer that makes numbers from ids.
+// The layers that make vectors from ids, and from single numbers.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { hashingShape, MAX_ROW_SIZE } from "../../optimizers/index.js";
+import { describeRow, flattenRows } from "../rows.js";
 import { poolTokens } from "./common.js";
-import { count, defineLayer, standardNormal } from "./layer.js";
+import { count, defineLayer, scaledUniform, standardNormal } from "./layer.js";
 
 export const embedding = defineLayer({
   type: "embedding",
   description:
     "A learned vector for each id. A row with several ids gets their vectors one after another. " +
+    "A second input may give a weight for each id, which multiplies its vector; a mean is then divided by their sum. " +
     "With `sparse` or `capacity`, it is a [sparse table](embeddings.md).",
   takes: "ids",
   tensors: "weight",
@@ -21,7 +23,8 @@ export const embedding = defineLayer({
     ...hashingShape,
   },
   pools: ({ pool }) => pool !== undefined,
-  build([ids], layer, { size, rows, pool, sparse, capacity, evict, admitAfter, expireAfter }) {
+  fieldSize: ({ size }) => size,
+  build([ids, weights], layer, { size, rows, pool, sparse, capacity, evict, admitAfter, expireAfter }) {
     const { input, below, lookUp } = layer.inputs[0].ids!;
     const hashing = { evict, admitAfter, expireAfter };
     if (capacity === undefined) {
@@ -41,8 +44,43 @@ export const embedding = defineLayer({
       : lookUp(layer.parameter("weight", [rows!, size], standardNormal));
 
     const [items, each] = ids.shape;
-    if (!pool) return t.reshape(vectors, [items, each * size]);
-    if (layer.sequence) return poolTokens(vectors, pool, layer);
-    return t.reshape((pool === "sum" ? t.sum : t.mean)(t.reshape(vectors, [items, each, size]), [1]), [items, size]);
+    if (weights && weights.size !== ids.size)
+      layer.refuse("input", `expected a weight for each of ${each} ids, found ${describeRow(weights)}`);
+    const column = weights && t.reshape(weights, [ids.size, 1]);
+    const weighted = column ? t.mul(vectors, column) : vectors;
+    if (!pool) return t.reshape(weighted, [items, each * size]);
+
+    const pooled = (x: t.Tensor, mode: "sum" | "mean"): t.Tensor => {
+      if (layer.sequence) return poolTokens(x, mode, layer);
+      const [, width] = x.shape;
+      return t.reshape((mode === "sum" ? t.sum : t.mean)(t.reshape(x, [items, each, width]), [1]), [items, width]);
+    };
+    if (!column || pool === "sum") return pooled(weighted, pool);
+    const total = pooled(column, "sum");
+    return t.div(pooled(weighted, "sum"), t.where(total, total, 1));
+  },
+});
+
+export const piecewiseLinear = defineLayer({
+  type: "piecewiseLinear",
+  description:
+    "A learned vector for each number of an input that has `transform: quantile`, one after another. A number's " +
+    "level is cut into even bins, and each bin adds its own vector times the share of it that the level has passed " +
+    "(Gorishniy and others, 2022).",
+  tensors: "weight, bias",
+  options: {
+    size: count.describe("The length of a vector."),
+    bins: count.max(1024).default(32),
+  },
+  fieldSize: ({ size }) => size,
+  build([input], layer, { size, bins }) {
+    if (!layer.inputs[0].isOfLevels)
+      layer.refuse("input", "expected a dense input that has `transform: quantile`, and no `standardize`");
+    const [items, features] = flattenRows(input).shape;
+    const levels = t.reshape(t.transpose(flattenRows(input)), [features, items, 1]);
+    const passed = t.clamp(t.sub(t.mul(levels, bins), t.toFloat(t.iota(bins))), 0, 1);
+    const vectors = t.matmulNT(passed, layer.parameter("weight", [features, size, bins], scaledUniform(bins)));
+    const bias = layer.parameter("bias", [features, size], scaledUniform(bins));
+    return t.reshape(t.add(t.transpose(vectors, [1, 0, 2]), bias), [items, features * size]);
   },
 });

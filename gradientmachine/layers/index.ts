@@ -12,6 +12,7 @@ import * as images from "./images.js";
 import { type LayerContext, layerNameSchema, type Signature } from "./layer.js";
 import * as normalization from "./normalization.js";
 import * as pooling from "./pooling.js";
+import * as recommenders from "./recommenders.js";
 import * as recurrent from "./recurrent.js";
 import * as sequences from "./sequences.js";
 import * as shapes from "./shapes.js";
@@ -29,6 +30,7 @@ const catalogue = {
   ...sequences,
   ...recurrent,
   ...attention,
+  ...recommenders,
   custom,
 };
 const [first, ...others] = Object.values(catalogue).map((layer) => layer.schema);

@@ -52,6 +52,8 @@ export interface LayerContext {
   noise(shape: Shape): Tensor;
   /** A tensor that the host computes once. */
   constant(shape: Shape, value: (i: number) => number): Tensor;
+  /** Some columns of a matrix [items, width], in any order. */
+  pickColumns(x: Tensor, columns: readonly number[]): Tensor;
   /** Sets one of the declared `outputs`. */
   output(name: string, value: Tensor): void;
   /** Adds a condition that the data loader checks for every row. */
@@ -100,7 +102,9 @@ export interface Signature<Options = object> {
   /** Whether the layer gives one row for each sequence. */
   pools?(options: Options): boolean;
   /** Further outputs, which later layers read as LAYER.NAME. */
-  readonly outputs?: readonly string[];
+  outputs?(options: Options): readonly string[];
+  /** For a layer whose row is several vectors of one length: that length. */
+  fieldSize?(options: Options): number;
   /** For a layer that looks along a sequence: how far, in its input of this number. */
   receptiveField?(options: Options, input: number): ReceptiveField;
   /** In mixed precision: `f16` rounds the output, and `promote` does so if all inputs are rounded. Otherwise it is f32. */

@@ -159,7 +159,7 @@ export const lstmStep = defineLayer({
   type: "lstmStep",
   description: "One step of `lstm`, for a recurrent group. The new cell is LAYER.cell.",
   inputs: ["x", "state", "cell"],
-  outputs: ["cell"],
+  outputs: () => ["cell"],
   options: { bias, peepholes },
   build(inputs, layer, options) {
     const [state, cell] = advance(lstmCell(options), inputs, options.bias, layer);

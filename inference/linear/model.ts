@@ -57,9 +57,10 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
     const bias = new Float64Array(groups);
     bias.set(vectors.get("bias") ?? []);
     unscale(weights, bias, ranges);
-    const [{ options, outputScaling }] = network.objectives;
-    const { type: cost, label } = options;
-    const margin = vectors.get("base_margin")?.[0] ?? 0;
+    const [{ options, labelName: label, outputScaling }] = network.objectives;
+    const cost = options.type;
+    const margin =
+      (vectors.get("base_margin")?.[0] ?? 0) + Math.log(("negativesKept" in options && options.negativesKept) || 1);
     const base = outputScaling ? unscaleOutputs(weights, bias, margin, outputScaling) : margin;
     const outputs = outputsOf(metadata, label, groups);
     return { ...metadata, path, cost, ranges, features, ...outputs, weights, bias, base, nameOf: namer(ranges) };
@@ -75,10 +76,12 @@ function whyNotLinear(job: Job, network: Network): string | undefined {
   if (network.objectives.length > 1) return `it has ${network.objectives.length} costs`;
   const other = network.parameters.find((spec) => !spec.name.startsWith(`${name}.`));
   if (other) return `its cost has weights too, ${other.name}`;
+  if (network.objectives[0].scaling?.transform) return "its label has a transform";
   for (const input of inputsOf(job, network)) {
     const options = job.inputs[input];
     if (options.type !== "dense" && options.type !== "sparse") return `its input "${input}" is of type ${options.type}`;
     if (options.type === "dense" && options.sequence) return `its input "${input}" is a sequence`;
+    if (options.type === "dense" && options.transform) return `its input "${input}" has a transform`;
   }
   return undefined;
 }

@@ -40,7 +40,7 @@ export class SparseTable {
   readonly #kernels: TableKernels;
   readonly #admission?: Admission;
   readonly #normPrograms = new WeakMap<TableLookup, t.Program>();
-  #time?: TableTime & { pass: number };
+  #time?: TableTime & Omit<Clock, "step">;
   #steps = 0;
   /** Whether `readAhead` has run since the last step. If so, `apply` records its keys in `#updated`. */
   #isReadAhead = false;
@@ -142,9 +142,11 @@ export class SparseTable {
 
   #timeAt(clock: Clock): TableTime {
     const tableStep = this.settings.earlierSteps + clock.step;
-    if (this.#time?.tableStep === tableStep && this.#time.pass === clock.pass) return this.#time;
+    const { pass, plateaus } = clock;
+    const cached = this.#time;
+    if (cached?.tableStep === tableStep && cached.pass === pass && cached.plateaus === plateaus) return cached;
     const scalars = Float32Array.from(Object.values(this.#formulas.scalarsAt(clock, tableStep)));
-    this.#time = { tableStep, pass: clock.pass, scalars };
+    this.#time = { tableStep, pass, plateaus, scalars };
     return this.#time;
   }
 

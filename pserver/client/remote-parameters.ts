@@ -1,7 +1,7 @@
 // The dense parameters on a job's servers, as one vector: each call goes to the shards that it concerns.
 
 import { range } from "../../compute/index.js";
-import { EXPONENTS, overlap, piecesOf, squaredNormOf, storesOf, UNSCALED } from "../../optimizers/index.js";
+import { type Clock, EXPONENTS, overlap, piecesOf, squaredNormOf, storesOf, UNSCALED } from "../../optimizers/index.js";
 import type {
   BlockVector,
   HostView,
@@ -166,8 +166,8 @@ export class RemoteParameters {
   }
 
   /** Pulls each piece's next weights as soon as its gradient is summed. If the step is then skipped, they must be pulled again. */
-  pullEarly(pass: number): Promise<unknown> {
-    return inBackground(this.#pull({ isEarly: true, pass }, this.client.step + 1));
+  pullEarly({ pass, plateaus }: Clock): Promise<unknown> {
+    return inBackground(this.#pull({ isEarly: true, pass, plateaus }, this.client.step + 1));
   }
 
   /** Runs operations on the servers' L-BFGS vectors, and adds up each one's results in the order of the blocks. */

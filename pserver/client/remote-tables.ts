@@ -45,22 +45,22 @@ export class RemoteTables implements Tables {
   }
 
   /** Only rows for training are rounded. */
-  async pull(lookup: TableLookup, { pass }: Clock, training: boolean): Promise<Uint8Array | undefined> {
+  async pull(lookup: TableLookup, { pass, plateaus }: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const found = training ? undefined : new Uint8Array(lookup.keys.length / 2);
-    await this.#pullLookup(lookup, { training, pass }, found);
+    await this.#pullLookup(lookup, { training, pass, plateaus }, found);
     return found;
   }
 
-  prefetch(lookup: TableLookup, { step, pass }: Clock): Promise<void> {
+  prefetch(lookup: TableLookup, { step, pass, plateaus }: Clock): Promise<void> {
     const header = { ...this.servers[0].header, step };
-    return this.#pullLookup(lookup, { header, training: true, pass, isEarly: true });
+    return this.#pullLookup(lookup, { header, training: true, pass, plateaus, isEarly: true });
   }
 
   async read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
     const width = this.#stores.get(store)!.vectors.get("vector" in view ? view.vector : "weight")!;
     const all = { values: new Float32Array((keys.length / 2) * width), found: new Uint8Array(keys.length / 2) };
     const order = this.#orderOf(store, keys);
-    const what = "vector" in view ? view : { pass: view.clock.pass };
+    const what = "vector" in view ? view : { pass: view.clock.pass, plateaus: view.clock.plateaus };
     await this.#pull({ store, ...what }, gatherByIndex(keys, 2, order), 4 * width, (first, { values, found }) => {
       const indices = order.subarray(first, first + found.length);
       scatterByIndex(toFloats(values), width, indices, all.values);

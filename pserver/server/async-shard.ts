@@ -2,6 +2,7 @@
 // which gradients are too stale, so that every shard takes the same steps, if not in the same order.
 
 import type { Device } from "../../compute/index.js";
+import type { Clock } from "../../optimizers/index.js";
 import type {
   ClaimRequest,
   FinishBatchRequest,
@@ -21,7 +22,7 @@ import { AsyncUpdater } from "./updaters.js";
 export class AsyncShard extends Shard {
   readonly #taskQueue?: TaskQueue;
   /** For each trainer whose gradient is complete but not yet applied, its pass. */
-  readonly #pendingPasses = new Map<number, number>();
+  readonly #pendingPasses = new Map<number, Omit<Clock, "step">>();
   readonly #queue = new SerialQueue();
   readonly #removed = new Set<number>();
 
@@ -43,12 +44,12 @@ export class AsyncShard extends Shard {
     return task;
   }
 
-  async finishBatch({ header, pass, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
+  async finishBatch({ header, pass, plateaus, cost }: FinishBatchRequest): Promise<SentFinishBatchReply> {
     const trainer = this.checkHeader(header);
     this.updater.sumFor(trainer).expectWhole();
     if (this.#taskQueue?.commit(trainer, cost) === false) return { isDiscarded: true };
     const { squaredNorms, tableSquares } = await this.#enqueue(() => this.updater.computeSquaredNorms(trainer));
-    this.#pendingPasses.set(trainer, pass);
+    this.#pendingPasses.set(trainer, { pass, plateaus });
     return { squaredNorms: asBytes(squaredNorms), tableSquares };
   }
 
@@ -67,7 +68,7 @@ export class AsyncShard extends Shard {
       if (lossScale.length === 0) throw new PreconditionError("a loss scale has 2 numbers");
       this.updater.expectNorms(norms);
       this.state.lossScale.write(lossScale);
-      await this.updater.startBatch({ step: this.step, pass });
+      await this.updater.startBatch({ ...pass, step: this.step });
       await this.updater.finishBatch(norms);
       this.step++;
       this.stats.stepped(1, trainer);

@@ -55,9 +55,9 @@ export class SyncShard extends Shard {
       : new SyncUpdater(state, trainers, context.wait);
     super(leader, state, updater, context);
     const computeNorms = async (requests: FinishBatchRequest[]): Promise<SentFinishBatchReply> => {
-      const [{ pass, outerStep, fragment }] = requests;
+      const [{ pass, plateaus, outerStep, fragment }] = requests;
       updater.sumFor().fragment = fragment ?? ALL_PIECES;
-      await updater.startBatch({ step: this.step, pass }, outerStep || undefined);
+      await updater.startBatch({ step: this.step, pass, plateaus }, outerStep || undefined);
       const { squaredNorms, tableSquares } = await updater.computeSquaredNorms(0);
       this.#pendingStep = { recoveryState: joinRecoveryStates(requests) };
       const action = strongestAction(requests.map(({ requested }) => requested));
@@ -129,7 +129,7 @@ export class SyncShard extends Shard {
           // Another generation may have the optimizer by now.
           this.context.check();
           if (step !== this.step) return false;
-          await updater.startBatch({ step, pass: request.pass });
+          await updater.startBatch({ step, pass: request.pass, plateaus: request.plateaus });
           await speculativeStep!(piece, speculated);
           return true;
         });

@@ -45,14 +45,14 @@ export class TableRequests {
 
   /** Sends rows as they are before `step`. If the step before that is yet to be `applied`, it corrects them afterwards. */
   async pull(request: PullRowsRequest, step: number, send: SendRows, applied?: Promise<unknown>): Promise<void> {
-    const { store: name, vector, training, pass } = request;
+    const { store: name, vector, training, pass, plateaus } = request;
     const store = this.#store(name);
     const width = store.shape.vectors.get(vector || "weight");
     if (width === undefined) throw new PreconditionError(`${name} has no "${vector || "weight"}"`);
     if (applied && (vector || !training)) throw new PreconditionError("only rows for training may be pulled early");
     const keys = this.#keys(store, request.keys, MAX_KEYS_IN_PULL);
     const pieces = [...piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(width))];
-    const clock = { step, pass };
+    const clock = { step, pass, plateaus };
     this.tables.recordRequest(name);
     if (request.omitsValues) return send({ found: asBytes(await this.tables.contains(name, keys)) });
     if (training && !vector) return this.#pullForTraining(name, keys, pieces, clock, send, applied);

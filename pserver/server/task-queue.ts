@@ -9,6 +9,7 @@ import type { Wait } from "./barrier.js";
 
 interface Round {
   readonly pass: number;
+  readonly plateaus: number;
   /** The first batch that has not been assigned, and the first that will not be. */
   next: number;
   end: number;
@@ -58,8 +59,18 @@ export class TaskQueue {
 
     if (ending !== "NONE") this.#ending = ending;
     if (round) {
-      const { pass, batch, end } = round;
-      this.#round = { pass, next: batch, end, open: new Set(), done: batch, action: "CONTINUE", cost: 0, discarded: 0 };
+      const { pass, plateaus, batch, end } = round;
+      this.#round = {
+        pass,
+        plateaus,
+        next: batch,
+        end,
+        open: new Set(),
+        done: batch,
+        action: "CONTINUE",
+        cost: 0,
+        discarded: 0,
+      };
     }
     this.#requested = strongestAction([this.#requested, requested]);
     if (this.#round && this.#requested !== "CONTINUE") {
@@ -125,7 +136,7 @@ export class TaskQueue {
   #taskFor(trainer: number): SentTask | undefined {
     const round = this.#round;
     if (!round) return this.#ending === "NONE" ? undefined : { ending: this.#ending };
-    const { pass, done, action, cost, discarded } = round;
+    const { pass, plateaus, done, action, cost, discarded } = round;
     if (done === round.end) {
       if (trainer !== 0) return undefined;
       this.#round = undefined;
@@ -135,7 +146,7 @@ export class TaskQueue {
     if (batch === undefined) return undefined;
     if (batch === round.next) round.open.add(round.next++);
     this.#assignments.set(trainer, { round, batch, version: this.#applied });
-    return { pass, done, batch };
+    return { pass, plateaus, done, batch };
   }
 
   #choose(round: Round): number | undefined {

@@ -110,7 +110,11 @@ export class AllReduceUpdater extends DeviceUpdater {
       await this.applyAll(tableHost);
       return action;
     }
-    const { action, tableSquares } = await tableHost.finishBatch({ pass: clock.pass, requested });
+    const { action, tableSquares } = await tableHost.finishBatch({
+      pass: clock.pass,
+      plateaus: clock.plateaus,
+      requested,
+    });
     await this.applyDense(tableSquares);
     const scaleAndProceed = await this.step.weights.device.read(this.optimizer.scaleAndProceed);
     await tableHost.pull({ scaleAndProceed: [...scaleAndProceed], omitsWeights: true }, clock.step + 1);

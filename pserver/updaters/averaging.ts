@@ -123,6 +123,7 @@ export class AveragingUpdater extends DeviceUpdater {
     if (exchanges && this.outer) this.outer.steps++;
     const { action, blockSquaredNorms } = await servers.finishBatch({
       pass: clock.pass,
+      plateaus: clock.plateaus,
       outerStep: this.outer?.steps,
       requested: exchanges ? requested : "CONTINUE",
     });
@@ -155,12 +156,18 @@ export class AveragingUpdater extends DeviceUpdater {
   /** The outer optimizer counts a step for each round of the fragments. */
   readonly #exchangeFragment: Exchange = (fragment, deltas, step, requested) => {
     const { servers, outer } = this;
-    const { pass } = this.clock;
+    const { pass, plateaus } = this.clock;
     const outerStep = outer && outer.steps + 1;
     if (outer && fragment.index === fragment.count - 1) outer.steps++;
     return servers.client.startOverlapped(async () => {
       await servers.push(servers.client.options.rank, deltas, fragment).finish();
-      const { action, blockSquaredNorms } = await servers.finishBatch({ pass, outerStep, requested, fragment });
+      const { action, blockSquaredNorms } = await servers.finishBatch({
+        pass,
+        plateaus,
+        outerStep,
+        requested,
+        fragment,
+      });
       await servers.pull({ squaredNorms: asBytes(blockSquaredNorms), scaleAndProceed: [1, 1], fragment }, step);
       return action;
     });

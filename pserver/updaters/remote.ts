@@ -58,7 +58,7 @@ export class RemoteUpdater extends TrainerUpdater {
     this.#push = undefined;
     // Once its last slice has run, a trainer has no more use for its weights.
     if (this.pullsEarly && slice + this.client.options.trainers >= this.settings.slices)
-      this.#earlyPull = this.servers.pullEarly(this.clock.pass);
+      this.#earlyPull = this.servers.pullEarly(this.clock);
     await Promise.all([dense.finish(), this.servers.pushLookups(this.step, slice)]);
   }
 
@@ -70,7 +70,8 @@ export class RemoteUpdater extends TrainerUpdater {
     const { servers, clock } = this;
     const early = this.#earlyPull;
     this.#earlyPull = undefined;
-    const norms = await servers.finishBatch({ pass: clock.pass, requested, recoveryState: await this.#recoveryState });
+    const { pass, plateaus } = clock;
+    const norms = await servers.finishBatch({ pass, plateaus, requested, recoveryState: await this.#recoveryState });
     const pulled = servers.pull(
       { squaredNorms: squaredNormsIn(norms), omitsWeights: early !== undefined },
       clock.step + 1,
@@ -107,7 +108,7 @@ export interface Task extends Clock {
 /** Between rounds, trainer 0 gives either the next `round` of batches, or how the job has ended. */
 interface Claim extends Pick<Task, "ending"> {
   readonly requested?: StepAction;
-  readonly round?: { readonly pass: number; readonly batch: number; readonly end: number };
+  readonly round?: Omit<Clock, "step"> & { readonly batch: number; readonly end: number };
 }
 
 /** Takes steps at its own pace, on the batches that it claims. Such a run cannot be repeated, so it saves no `rankState`. */
@@ -133,7 +134,8 @@ export class AsyncRemoteUpdater extends RemoteUpdater {
 
   /** Requests to save or stop travel with `claim`. */
   override async finishBatch(): Promise<StepAction> {
-    const norms = await this.servers.finishBatch({ pass: this.clock.pass, cost: this.cost });
+    const { pass, plateaus } = this.clock;
+    const norms = await this.servers.finishBatch({ pass, plateaus, cost: this.cost });
     const squaredNorms = norms.isDiscarded ? undefined : squaredNormsIn(norms);
     const lossScale = await this.step.lossScale.read();
     const outcome = await this.servers.pull({ squaredNorms, lossScale, omitsWeights: true });

@@ -33,7 +33,37 @@ function tagged(predicted: string[], actual: string[]) {
   };
 }
 
+const entropy = (share: number) => -share * Math.log(share) - (1 - share) * Math.log(1 - share);
+
 const CASES: Record<string, Case> = {
+  // User 0 has 1.5 of 2 pairs right, user 1 none of 1, and user 2 only one class.
+  "users, of whom some rows lack the label": {
+    inputs: { x: dense(1), label: { ...classes(2), optional: true }, user: classes(3) },
+    cost: "logistic",
+    rows: rowsOf([0.8, 0.6, 0.8, 0.9, 0.3, 0.1, 0.5].map(logit), [1, 0, 0, 0, 1, 2 ** 32 - 1, 1], {
+      user: [0, 0, 0, 1, 1, 1, 2],
+    }),
+    scores: [
+      [{ type: "groupAuc", group: "user" }, (3 * 0.75) / 5],
+      ["normalizedEntropy", surprise(0.8, 0.4, 0.2, 0.1, 0.3, 0.5) / entropy(0.5)],
+    ],
+  },
+  "a tenth of the negatives": {
+    inputs: { x: dense(1), label: classes(2) },
+    cost: { type: "logistic", label: "label", negativesKept: 0.1 },
+    rows: rowsOf([0, 0, 0], [1, 0, 0]),
+    scores: [
+      ["calibration", 3 / 11],
+      ["normalizedEntropy", surprise(1 / 11, 10 / 11, 10 / 11) / entropy(1 / 3)],
+    ],
+  },
+  // The errors are 10, 0 and −900, and the labels' mean is 370.
+  "logarithms, of which one row lacks its label": {
+    inputs: { x: dense(1), label: { ...dense(1), transform: { type: "log" }, optional: true } },
+    cost: "squaredError",
+    rows: rowsOf([20, 100, 7, 100].map(Math.log), [10, 100, NaN, 1000].map(Math.log)),
+    scores: [["r2", 1 - (10 ** 2 + 900 ** 2) / (360 ** 2 + 270 ** 2 + 630 ** 2)]],
+  },
   // Class 0 is right 2 times, predicted 3 and there 3; class 1: 1, 2, 1; class 2: 0, 0, 1; class 3 never shows.
   "four classes, whose weights count for nothing": {
     inputs: { x: dense(4), label: classes(4) },

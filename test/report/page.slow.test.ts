@@ -105,7 +105,7 @@ describeWithChromium("a report", () => {
     expect(Math.min(...labels.map(({ x }) => x))).toBeGreaterThan(0);
     expect([await texts(page, "h1"), (await texts(page, "dt"))[0]]).toEqual([["a&amp;b"], "test <i>hits"]);
     expect(await page.locator("img, b, i, script").count()).toBe(1);
-    expect((await snapshotOf("a&amp;b")).classification!.names).toEqual(NAMES.toSorted());
+    expect((await snapshotOf("a&amp;b")).heads![0].classification.names).toEqual(NAMES.toSorted());
   });
 
   test("follows a cluster by itself, through a recovery, until it fails", async () => {

@@ -1,12 +1,20 @@
 // Tells what each column of a table holds, and so how a model may read it.
 
-import { type Column, ColumnFinder, describe, isUsuallyMissing, numberIn, tokenPatterns } from "../../data/index.js";
+import {
+  type Column,
+  ColumnFinder,
+  describe,
+  isUsuallyMissing,
+  numberIn,
+  readingsOf,
+  tokenPatterns,
+} from "../../data/index.js";
 import type { ColumnProfile } from "./column-profile.js";
 import type { FileProfile } from "./file-profile.js";
 import { isNumeric } from "./missing-values.js";
 import { isAmount, isDate, isIdName, isTimeName } from "./text-patterns.js";
 
-/** A model can read all kinds but the last four. */
+/** A model can read all kinds but the last three. */
 export type FieldKind =
   | "number"
   | "category"
@@ -15,8 +23,8 @@ export type FieldKind =
   | "vector"
   | "list"
   | "pairs"
-  | "id"
   | "date"
+  | "id"
   | "constant"
   | "unreadable";
 
@@ -126,12 +134,23 @@ function kindOfNumbers({ profile, name, texts, ...field }: Omit<Field, "kind">):
   return counts ? "id" : "number";
 }
 
+function whyNoDates(texts: readonly string[]): string | undefined {
+  const readings = texts.map((text) => readingsOf(text)).filter((both) => both.some(Boolean));
+  if (readings.length === 0) return "looks like times, but in a form that is not known; write them as 2020-12-31 23:59";
+  const orders = [0, 1].filter((i) => readings.every((both) => both[i]));
+  if (orders.length === 1 || readings.every(([one, other]) => one === other)) return undefined;
+  const cause =
+    orders.length === 0
+      ? "some with the day first and some with the month"
+      : "which may have the day or the month first";
+  return `holds dates, ${cause}; write them as 2020-12-31`;
+}
+
 /** Why a model cannot read a field, if it cannot. */
 export function whyUnusable(field: Field): string | undefined {
   const { kind, profile, texts, numbers } = field;
   if (kind === "id") return "looks like an id, which says nothing of a new row";
-  if (kind === "date")
-    return "looks like a date or time; make numbers of it, such as an age or a weekday, if it matters";
+  if (kind === "date") return whyNoDates(texts);
   if (kind === "constant") return "is the same in every row";
   if (kind !== "unreadable") return undefined;
   if (profile.nested + profile.lists > 0)

@@ -1,14 +1,27 @@
 // The inputs, layers and training that fit a plan. Each kind of column has a branch, and the branches meet in one head.
 
-import { type Column, ColumnFinder, describe, type Table } from "../../data/index.js";
-import type { ValueCounts } from "./column-profile.js";
+import { type Column, ColumnFinder, describe, isUsuallyMissing, readingsOf, type Table } from "../../data/index.js";
+import { BEST_COMMENT, capacityFor, type Draft, type JobEntry, type ModelTemplate } from "./draft.js";
 import { adjacentRuns, type Field, type FieldKind } from "./fields.js";
 import type { ImageColumns } from "./image.js";
+import type { LabelTask } from "./label.js";
 import { falselyMissing, missingExcept } from "./missing-values.js";
-import type { JobPlan } from "./plan.js";
 
-/** A key of a job, with its value and the comments above it. */
-export type JobEntry = readonly [key: string, value: unknown, ...comments: string[]];
+/** What a model that predicts one column from the others reads. */
+export interface JobPlan {
+  readonly table: Table;
+  readonly rows: number;
+  readonly label: Field;
+  /** How the label was chosen, unless the user named it. */
+  readonly guess?: string;
+  readonly task: LabelTask;
+  readonly image?: ImageColumns;
+  /** The other columns that the model reads. */
+  readonly features: readonly Field[];
+  /** The non-numeric cells of the numeric features, which count as missing. */
+  readonly missingTexts: readonly string[];
+  readonly warnings: Draft["warnings"];
+}
 
 interface Branch {
   readonly input: JobEntry;
@@ -19,27 +32,36 @@ interface Branch {
   readonly needsHidden?: boolean;
 }
 
-interface ModelTemplate {
-  readonly inputs: readonly JobEntry[];
-  readonly layers: readonly JobEntry[];
-  /** The job's keys after `layers`. */
-  readonly rest: readonly JobEntry[];
-}
-
 /** Fewer rows leave too few to hold out. */
 const MIN_TO_VALIDATE = 30;
 
-export const validationOf = ({ task: { rows } }: JobPlan): number | undefined =>
-  rows < MIN_TO_VALIDATE ? undefined : rows < 1000 ? 0.2 : 0.1;
+/** With this many rows, a deeper net on piecewise-linear embeddings does better than a small one on plain numbers. */
+const MIN_FOR_DEEP = 2000;
+/** More numbers than this are measurements of one thing, such as a spectrum, and their embeddings would be slow. */
+const MAX_EMBEDDED = 200;
 
-export function modelOf(plan: JobPlan, isValidated: boolean): ModelTemplate {
+const isDeep = ({ task, features, image }: JobPlan): boolean =>
+  task.rows >= MIN_FOR_DEEP && !image && features.some(({ kind }) => kind === "number");
+
+export function draftTable(plan: JobPlan): Draft {
+  const { rows } = plan.task;
+  const comment = "This share of the training rows is held out, and scored after each pass.";
+  return {
+    summary: labelSummary(plan),
+    validation: rows < MIN_TO_VALIDATE ? undefined : ["validation", rows < 1000 ? 0.2 : 0.1, comment],
+    warnings: plan.warnings,
+    model: (isValidated) => modelOf(plan, isValidated),
+  };
+}
+
+function modelOf(plan: JobPlan, isValidated: boolean): ModelTemplate {
   const { task } = plan;
   const branches = branchesOf(plan);
   const isLinear = plan.features.some(({ kind }) => kind === "pairs");
   const isBinary = task.type === "classes" && task.classes.length === 2;
   const parameters = branches.flatMap((branch) => branch.parameters ?? []);
   const cost = task.type === "regression" ? "squaredError" : isBinary ? "logistic" : "crossEntropy";
-  const evaluators = [task.type === "regression" ? "rmse" : "accuracy"];
+  const evaluators = task.type === "regression" ? ["rmse", "mae", "r2"] : ["accuracy"];
   if (isBinary) evaluators.push("auc");
   if (plan.warnings.label.length > 0) evaluators.push("f1");
   return {
@@ -66,7 +88,8 @@ function columnsOf(fields: readonly Field[], table: Table): Column[] {
   });
 }
 
-function branchesOf({ features, image, table, missingTexts }: JobPlan): Branch[] {
+function branchesOf(plan: JobPlan): Branch[] {
+  const { features, image, table, missingTexts } = plan;
   const of = (...kinds: FieldKind[]): Field[] => features.filter(({ kind }) => kinds.includes(kind));
   /** A branch for each column, under a name that stays when the columns move, since `--init` finds layers by name. */
   function each(fields: Field[], kind: string, branch: (name: string, field: Field) => Branch): Branch[] {
@@ -82,9 +105,15 @@ function branchesOf({ features, image, table, missingTexts }: JobPlan): Branch[]
   const numbers = of("number");
   const categories = of("category");
   const missing = missingTexts.length > 0 ? missingTexts : undefined;
+  const place = { columns: columnsOf(numbers, table), missing };
+  const embeds = isDeep(plan) && numbers.length <= MAX_EMBEDDED;
+  const recurring = numbers.filter(hasRecurringTail);
   return [
     ...(image ? [imageBranch(image, table)] : []),
-    ...(numbers.length > 0 ? [dense("numbers", { columns: columnsOf(numbers, table), missing }, "Numbers")] : []),
+    ...(numbers.length > 0 ? [dense("numbers", place, "Numbers")] : []),
+    ...(embeds && numbers.length > 0 ? [levelBranch(place, numbers.length)] : []),
+    ...(embeds && recurring.length > 0 ? [recurringBranch(recurring, table)] : []),
+    ...each(of("date"), "date", dateBranch),
     ...each(of("vector"), "vector", (name, { column, profile }) =>
       dense(name, { column, shape: [profile.vectorSize] }, "A list of numbers"),
     ),
@@ -93,6 +122,54 @@ function branchesOf({ features, image, table, missingTexts }: JobPlan): Branch[]
     ...each(of("text", "characters"), "text", textBranch),
     ...of("pairs").map((): Branch => ({ input: ["features", { type: "sparse" }, "The index:value pairs."] })),
   ];
+}
+
+function levelBranch(place: object, count: number): Branch {
+  const input = { type: "dense", ...place, transform: "quantile", fill: "mean" };
+  const embedding = { type: "piecewiseLinear", input: "levels", size: count > 32 ? 4 : 16, bins: count > 32 ? 16 : 64 };
+  return {
+    input: ["levels", input, "The same numbers, each as the share of the training rows that are below it."],
+    layers: [
+      [
+        "levelVectors",
+        embedding,
+        "A learned vector for each number, which lets the net follow steps and bends as trees do.",
+      ],
+    ],
+  };
+}
+
+/**
+ * Whether most of a column is one value, and the others are a few amounts that recur. Quantiles would give all of those a
+ * few bins.
+ */
+function hasRecurringTail({ profile: { texts } }: Field): boolean {
+  // Only plain digits are the same id however a later file writes its numbers.
+  if (!texts.byText || ![...texts.byText.keys()].every((text) => /^\d+(?:\.0)?$/.test(text))) return false;
+  const others = texts.total - Math.max(...texts.byText.values());
+  return texts.distinct > 2 && others < texts.total / 2 && others >= 5 * texts.distinct;
+}
+
+function recurringBranch(fields: readonly Field[], table: Table): Branch {
+  const capacity = capacityFor(fields.map(({ profile }) => profile.texts));
+  const input = { type: "ids", columns: columnsOf(fields, table) };
+  return {
+    input: ["amounts", input, "Numbers that are mostly one value, and otherwise a few that recur, as categories too."],
+    layers: [["amountVectors", { type: "embedding", input: "amounts", size: 8, capacity }]],
+    parameters: [["amountVectors", { initializer: { type: "constant", value: 0 }, learningRateScale: 10 }]],
+  };
+}
+
+function dateBranch(name: string, { column, texts }: Field): Branch {
+  const odd = [...new Set(texts.filter((text) => !isUsuallyMissing(text) && !readingsOf(text).some(Boolean)))].slice(
+    0,
+    100,
+  );
+  const input = { type: "date", column, missing: odd.length > 0 ? odd : undefined };
+  return {
+    input: [name, input, "A date or time, as its place in the data's span and in the calendar."],
+    needsHidden: true,
+  };
 }
 
 function imageBranch({ fields, shape, brightest }: ImageColumns, table: Table): Branch {
@@ -108,12 +185,6 @@ function imageBranch({ fields, shape, brightest }: ImageColumns, table: Table): 
   const input = { type: "dense", columns: columnsOf(fields, table), shape, divideBy: brightest };
   const comment = `These columns look like the pixels of a picture, ${shape[1]} x ${shape[2]}.`;
   return { input: ["image", input, comment], layers, needsHidden: true };
-}
-
-/** A hash table begins to evict before it is full. Values that were too many to count may all differ. */
-function capacityFor(counts: readonly ValueCounts[]): number {
-  const values = counts.reduce((sum, { distinct, total }) => sum + Math.min(distinct, total), 0);
-  return Math.min(2 ** 22, 2 ** Math.ceil(Math.log2(Math.max(1024, 2 * values))));
 }
 
 function categoryBranch(fields: readonly Field[], table: Table): Branch {
@@ -166,10 +237,20 @@ function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
   if (isLinear) return ["label", { type: "dense", column: label.column }, ...comments];
   const scaled =
     "It is scaled for training, where always answering the mean costs about 1, and predicted in its own units.";
-  return ["label", { type: "dense", column: label.column, standardize: true }, ...comments, scaled];
+  const { transform } = task;
+  const skewed = transform
+    ? ["It has a long tail, so its logarithm is learned. Predictions are then nearer to medians than to means."]
+    : [];
+  return [
+    "label",
+    { type: "dense", column: label.column, transform, standardize: true },
+    ...comments,
+    scaled,
+    ...skewed,
+  ];
 }
 
-export function labelSummary({ label, guess, task }: JobPlan): string {
+function labelSummary({ label, guess, task }: JobPlan): string {
   const names = task.type === "classes" ? task.classes.map(({ text }) => describe(text)) : [];
   const what =
     task.type === "regression"
@@ -179,10 +260,17 @@ export function labelSummary({ label, guess, task }: JobPlan): string {
   return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}`;
 }
 
-function headOf({ task, image }: JobPlan, branches: readonly Branch[]): JobEntry[] {
+function headOf(plan: JobPlan, branches: readonly Branch[]): JobEntry[] {
+  const { task, image } = plan;
   const outputs = branches.map(({ input, layers }) => (layers?.at(-1) ?? input)[0]);
   const layers: JobEntry[] = outputs.length > 1 ? [["joined", { type: "concat", input: outputs }]] : [];
-  if (branches.some(({ needsHidden }) => needsHidden))
+  if (isDeep(plan))
+    layers.push(
+      ["hidden", { type: "fc", size: 256, activation: "relu" }],
+      ["hiddenDropout", { type: "dropout", rate: 0.1 }],
+      ["hidden2", { type: "fc", size: 128, activation: "relu" }],
+    );
+  else if (branches.some(({ needsHidden }) => needsHidden))
     layers.push(["hidden", { type: "fc", size: image ? 128 : 64, activation: "relu" }]);
   if (task.type === "classes") {
     const { length } = task.classes;
@@ -200,15 +288,20 @@ function lbfgsEntries({ rows }: JobPlan): JobEntry[] {
   ];
 }
 
-function adamEntries({ task, features, image }: JobPlan, isValidated: boolean): JobEntry[] {
+function adamEntries(plan: JobPlan, isValidated: boolean): JobEntry[] {
+  const { task, features, image } = plan;
   const { rows } = task;
   const batchSize = rows < 2000 ? 32 : rows < 20_000 ? 64 : 256;
   const isText = !image && features.every(({ kind }) => kind === "text" || kind === "characters");
-  const optimizer: JobEntry = ["optimizer", { type: "adam", learningRate: isText ? 0.01 : 0.003 }];
+  const optimizer: JobEntry = isDeep(plan)
+    ? [
+        "optimizer",
+        { type: "adam", learningRate: 0.003, average: { window: 0.3 } },
+        "The model is a mean of the latest steps' weights, which is steadier than the last.",
+      ]
+    : ["optimizer", { type: "adam", learningRate: isText ? 0.01 : 0.003 }];
   const [passes, patience] = rows > 200_000 ? [10, 2] : rows < 2000 ? [100, 20] : [30, 5];
   if (!isValidated) return [optimizer, ["train", { passes, batchSize, precision: "auto" }]];
-  const best = task.type === "regression" ? "rmse" : "cost";
-  const comment =
-    "Saves the pass that is best on the validation rows, and stops after `patience` passes with no new best.";
-  return [optimizer, ["train", { passes, batchSize, precision: "auto", best, patience }, comment]];
+  const best = task.type === "regression" && !task.transform ? "rmse" : "cost";
+  return [optimizer, ["train", { passes, batchSize, precision: "auto", best, patience }, BEST_COMMENT]];
 }

@@ -6,38 +6,40 @@ import { UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
 import { formatList } from "../../util/index.js";
 import { detectFormat, type FileOptions, readColumns } from "./detect-format.js";
+import type { Draft } from "./draft.js";
 import { type Field, fieldsOf, whyUnusable } from "./fields.js";
 import { type FileProfile, profileFile } from "./file-profile.js";
-import { findImage, type ImageColumns } from "./image.js";
+import { draftForecast, isOneSeries } from "./forecast.js";
+import { findImage } from "./image.js";
 import { guessLabel, imbalanceOf, type LabelTask, taskOf } from "./label.js";
 import { copiesLabel, separatesClasses } from "./leaks.js";
-import { missingAmongNumbers } from "./missing-values.js";
+import { isNumeric, missingAmongNumbers } from "./missing-values.js";
+import { draftTable, type JobPlan } from "./model.js";
+import { draftRetrieval, findLog } from "./retrieval.js";
 import { summaryRowsIn } from "./summary-rows.js";
 
 export interface InitRequest {
   readonly file: string;
   /** A column's name or number. */
   readonly label?: string;
+  /** The columns of a log, for retrieval. */
+  readonly user?: string;
+  readonly item?: string;
+  /** The rows to forecast. */
+  readonly horizon?: number;
   readonly test?: string;
   /** Keys of the job that the user has set. */
   readonly overrides?: readonly Override[];
 }
 
-export interface JobPlan {
+/** How a file is read, and the job for it. */
+export interface FilePlan {
   readonly source: FileOptions;
   readonly table: Table;
   readonly rows: number;
-  readonly label: Field;
-  /** How the label was chosen, unless the user named it. */
-  readonly guess?: string;
-  readonly task: LabelTask;
-  readonly image?: ImageColumns;
-  /** The other columns that the model reads. */
-  readonly features: readonly Field[];
-  /** The non-numeric cells of the numeric features, which count as missing. */
-  readonly missingTexts: readonly string[];
-  /** Warnings, by the section of the job that they are about. */
-  readonly warnings: Readonly<Record<"data" | "inputs" | "label", readonly string[]>>;
+  /** Warnings about rows that are left out. */
+  readonly skipped: readonly string[];
+  readonly draft: Draft;
 }
 
 /** Limits the warnings about single columns, so that a wide table cannot bury the job. */
@@ -46,10 +48,11 @@ const MAX_WARNINGS = 20;
 /** The most spellings that an input's `missing` takes. */
 const MAX_MISSING_TEXTS = 1000;
 
-export async function planJob({ file, label: named, test, overrides = [] }: InitRequest): Promise<JobPlan> {
+export async function planJob(request: InitRequest): Promise<FilePlan> {
+  const { file, label: named, horizon, test, overrides = [] } = request;
   if (test !== undefined) checkRereadable([test]);
-  let source = await detectFormat(file, named, overrides);
-  const { table, warnings: rare } = await readColumns(file, source, named);
+  let source = await detectFormat(file, named ?? request.item, overrides);
+  const { table, warnings: rare } = await readColumns(file, source, named ?? request.item);
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
   const skipped: string[] = [];
   /** Profiles the file again if there are rows to leave out, unless the user has said which. */
@@ -70,6 +73,20 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
   if (fields.length < 2)
     throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
 
+  const planOf = (draft: Draft): FilePlan => ({
+    source,
+    table: train.table,
+    rows: train.rows,
+    skipped: skipped.slice(0, MAX_WARNINGS),
+    draft,
+  });
+  const [user, item] = [request.user, request.item].map((name) =>
+    name === undefined ? undefined : fields[new ColumnFinder(table).find(name)],
+  );
+  const log =
+    user && item ? { user, item } : named === undefined && horizon === undefined ? findLog(fields) : undefined;
+  if (log) return planOf(draftRetrieval(file, fields, log.user, log.item, train.rows));
+
   const { field: label, why: guess } =
     given === undefined ? guessLabel(file, fields) : { field: fields[given] ?? fields[0], why: undefined };
   const image = findImage(fields.filter((field) => field !== label));
@@ -80,6 +97,10 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
   const { features, warnings } = chooseFeatures(others, label, task);
   if (features.length === 0 && !image)
     throw new UsageError([`${file}: no column is left from which to predict ${label.title}`, ...warnings].join("\n"));
+  if (horizon !== undefined && !isNumeric(label.profile))
+    throw new UsageError(`${file}: --horizon needs a label of numbers, and ${label.title} is not`);
+  if (horizon !== undefined || (task.type === "regression" && !image && isOneSeries(features, train.rows)))
+    return planOf(draftForecast(file, features, label, train.rows, horizon));
 
   const used = [...features, label, ...pixels];
   const tested =
@@ -91,8 +112,7 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
       ? { missingTexts, warning: `In ${title}, a cell such as ${describe(missingTexts[0])} counts as missing` }
       : [];
   });
-  return {
-    source,
+  const plan: JobPlan = {
     table: train.table,
     rows: train.rows,
     label,
@@ -102,11 +122,11 @@ export async function planJob({ file, label: named, test, overrides = [] }: Init
     features,
     missingTexts: [...new Set(odd.flatMap(({ missingTexts }) => missingTexts))].slice(0, MAX_MISSING_TEXTS),
     warnings: {
-      data: skipped.slice(0, MAX_WARNINGS),
       inputs: [...warnings, ...atMost(rare), ...atMost(odd.map(({ warning }) => warning))],
       label: [imbalanceOf(task) ?? []].flat(),
     },
   };
+  return planOf(draftTable(plan));
 }
 
 function chooseFeatures(

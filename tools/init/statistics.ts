@@ -36,3 +36,9 @@ export function maxFrequency(items: readonly string[]): number {
   for (const item of items) max = Math.max(max, counts.set(item, (counts.get(item) ?? 0) + 1).get(item)!);
   return max;
 }
+
+/** The third standardized moment of numbers that are all known. */
+export function skewness(numbers: readonly number[]): number {
+  const { mean, deviation } = momentsOf(numbers);
+  return numbers.reduce((sum, x) => sum + ((x - mean) / deviation) ** 3, 0) / numbers.length;
+}

@@ -1,12 +1,9 @@
 // What the text of a cell, or the name of a column, looks like.
 
-const DAY = String.raw`\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)`;
-const MONTH = String.raw`(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?`;
-const SPELLED = String.raw`(?:[a-z]+,? )?(?:\d\d?[ -]${MONTH}[ -]|${MONTH} \d\d?,? )(?:\d{4}|\d\d)`;
-const TIME = String.raw`\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?))?`;
-const DATE = new RegExp(`^(?:(?:${DAY}|${SPELLED})(?:(?:t|,? )${TIME})?|${TIME})$`, "i");
+import { readingsOf } from "../../data/index.js";
 
-export const isDate = (text: string): boolean => DATE.test(text);
+/** A plain number may be a date too, but only its column's name can show that. */
+export const isDate = (text: string): boolean => !/^\d+(?:\.\d+)?$/.test(text) && readingsOf(text).some(Boolean);
 
 const AMOUNT =
   /^[\p{Sc} (+-]{0,3}(?:[A-Z]{3}\s)?\d[\d.,\s]{0,30}(?:[%\p{Sc})]|\s[\p{L}°/²³]{1,5}|(?<=[.,]\d+)\p{L}{1,3})?$/u;
@@ -39,6 +36,14 @@ export const isIdName = (name: string): boolean =>
   /^(?:id|uuid|guid|key|code|zip|zipcode|postcode)$/.test(lastWord(name));
 
 export const isTimeName = (name: string): boolean => /^(?:date|time|datetime|timestamp|ts|at)$/.test(lastWord(name));
+
+export const isUserName = (name: string): boolean =>
+  /^(?:user|customer|client|visitor|member|session|account)[ _-]?(?:id|key)?$|^uid$/i.test(name.trim());
+
+export const isItemName = (name: string): boolean =>
+  /^(?:item|product|movie|film|article|song|track|book|video|page)[ _-]?(?:id|key)?$|^(?:sku|asin|isbn)$/i.test(
+    name.trim(),
+  );
 
 export const isClassName = (name: string): boolean => /^(?:class|category|intent)$/.test(lastWord(name));
 

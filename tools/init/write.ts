@@ -6,8 +6,8 @@ import { type Encoding, loadData, MAX_BAD_ROWS } from "../../data/index.js";
 import { refuseUrl, UsageError } from "../../files/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, loadJob, type Override, resolveOverrides } from "../../job/index.js";
-import { type JobEntry, labelSummary, modelOf, validationOf } from "./model.js";
-import { type InitRequest, type JobPlan, planJob } from "./plan.js";
+import type { JobEntry } from "./draft.js";
+import { type FilePlan, type InitRequest, planJob } from "./plan.js";
 
 interface JobTemplate {
   readonly text: string;
@@ -20,7 +20,7 @@ const WIDTH = 120;
 
 /** The outcome of loading the data as training will. */
 interface DryRun {
-  readonly validation?: number;
+  readonly validation?: JobEntry;
   readonly badRows: readonly string[];
 }
 
@@ -29,13 +29,13 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
   for (const path of [request.file, jobFile]) refuseUrl(path);
   const plan = await planJob(request);
   const { overrides = [] } = request;
-  async function tryWith(validation?: number): Promise<DryRun> {
+  async function tryWith(validation?: JobEntry): Promise<DryRun> {
     const job = documentOf(plan, request, jobFile, { validation, badRows: [] }).toJS() as object;
     return { validation, badRows: await findBadRows(job, jobFile, overrides) };
   }
   // The rows that are held out may be the only ones with a rare class, or with a number in some column.
-  const dryRun = await tryWith(validationOf(plan)).catch((error: unknown) => {
-    if (error instanceof UsageError && validationOf(plan)) return tryWith();
+  const dryRun = await tryWith(plan.draft.validation).catch((error: unknown) => {
+    if (error instanceof UsageError && plan.draft.validation) return tryWith();
     throw error;
   });
 
@@ -46,8 +46,8 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
   }
   return {
     text: document.toString({ lineWidth: WIDTH, flowCollectionPadding: true }),
-    notes: [fileSummary(plan), ...(plan.table.notes ?? []), labelSummary(plan)],
-    warnings: [...skippedIn(dryRun), ...Object.values(plan.warnings).flat()],
+    notes: [fileSummary(plan), ...(plan.table.notes ?? []), plan.draft.summary],
+    warnings: [...skippedIn(dryRun), ...plan.skipped, ...Object.values(plan.draft.warnings).flat()],
   };
 }
 
@@ -56,8 +56,8 @@ function skippedIn({ badRows: { length, 0: first } }: DryRun): string[] {
   return length > 0 ? [`Training will skip ${rows} ${first}`] : [];
 }
 
-function documentOf(plan: JobPlan, request: InitRequest, jobFile: string, dryRun: DryRun): Document {
-  const { inputs, layers, rest } = modelOf(plan, dryRun.validation !== undefined);
+function documentOf(plan: FilePlan, request: InitRequest, jobFile: string, dryRun: DryRun): Document {
+  const { inputs, layers, rest } = plan.draft.model(dryRun.validation !== undefined);
   const document = new Document();
   const warn = (warnings: readonly string[]): string[] => warnings.map((warning) => `Warning: ${warning}.`);
 
@@ -72,8 +72,8 @@ function documentOf(plan: JobPlan, request: InitRequest, jobFile: string, dryRun
 
   document.commentBefore = " A first job from scull init. Check its guesses before you trust its scores.";
   document.contents = blockOf([
-    ["data", blockOf(dataOf(plan, request, dirname(jobFile), dryRun)), ...warn(plan.warnings.data)],
-    ["inputs", blockOf(inputs), ...warn(plan.warnings.inputs)],
+    ["data", blockOf(dataOf(plan, request, dirname(jobFile), dryRun)), ...warn(plan.skipped)],
+    ["inputs", blockOf(inputs), ...warn(plan.draft.warnings.inputs)],
     ["layers", blockOf(layers)],
     ...rest,
   ]);
@@ -86,20 +86,21 @@ function wrapped(comment: string): string[] {
   return plain.match(new RegExp(`\\S.{0,${WIDTH - 6}}(?=\\s|$)|\\S+`, "gu"))!.map((line) => ` ${line}`);
 }
 
-function fileSummary({ source: { format, header }, table, rows }: JobPlan): string {
+function fileSummary({ source: { format, header }, table, rows }: FilePlan): string {
   const columns = format === "libsvm" ? "" : ` of ${table.width} columns`;
   const named = header === undefined ? "" : header ? " with a header" : " with no header";
   return `Read ${rows} rows${columns}, as ${format}${named}`;
 }
 
-function dataOf(plan: JobPlan, { file, test }: InitRequest, folder: string, dryRun: DryRun): JobEntry[] {
+function dataOf(plan: FilePlan, { file, test }: InitRequest, folder: string, dryRun: DryRun): JobEntry[] {
   const { format, header, skip } = plan.source;
   const pathTo = (path: string): string => relative(folder, path).replaceAll(sep, "/") || ".";
   const entries: JobEntry[] = [
     ["format", format],
     ["header", header, ...(header ? [] : ["The first row looks like data, so columns go by their numbers, from 0."])],
     ["train", pathTo(file)],
-    ["validation", dryRun.validation, "This share of the training rows is held out, and scored after each pass."],
+    ...(plan.draft.data ?? []),
+    dryRun.validation ?? ["validation", undefined],
     ["test", test && pathTo(test)],
     ["skip", skip],
     ["maxBadRows", dryRun.badRows.length || undefined, "The run lists the rows that it skips in bad-rows.txt."],

@@ -17,5 +17,5 @@ export async function takeUpHeldState(replica: Replica, servers: readonly Addres
   let offset = 0;
   for (const variable of machine.runningStatistics)
     machine.device.write(variable, held.statistics.subarray(offset, (offset += variable.size)));
-  return held;
+  return { ...held, position: { ...held.position, plateaus: initial.position.plateaus } };
 }

@@ -21,10 +21,14 @@ const stepSchema = z.strictObject({
   inputs: shapesSchema,
   optimizer: optimizerSchema
     .refine(({ average }) => !average, { path: ["average"], error: "only a job can keep an average" })
-    .refine(({ schedule }) => !schedule || schedule.type === "constant" || schedule.unit === "step", {
-      path: ["schedule", "unit"],
-      error: 'expected "step", since a loop of your own has no passes',
-    }),
+    .refine(({ schedule }) => schedule?.type !== "plateau", { path: ["schedule"], error: "only a job validates" })
+    .refine(
+      ({ schedule }) => !schedule || schedule.type === "constant" || !("unit" in schedule) || schedule.unit === "step",
+      {
+        path: ["schedule", "unit"],
+        error: 'expected "step", since a loop of your own has no passes',
+      },
+    ),
 });
 
 type Formula = (inputs: Named<t.Tensor>) => unknown;

@@ -54,8 +54,8 @@ function numbersOf({ values }: Rows, name: string, { inputs }: Network): Float32
 }
 
 function targetsOf(rows: Rows, network: Network): Pick<Examples, "labels" | "rowWeights"> {
-  const [{ options }] = network.objectives;
-  const labels = numbersOf(rows, options.label, network);
+  const [{ options, labelName }] = network.objectives;
+  const labels = numbersOf(rows, labelName, network);
   const given = options.rowWeight ? numbersOf(rows, options.rowWeight, network) : new Float32Array(rows.count).fill(1);
   const byClass = "classWeights" in options ? options.classWeights : undefined;
   return { labels, rowWeights: byClass ? given.map((weight, row) => weight * byClass[labels[row]]) : given };

@@ -187,7 +187,8 @@ test("a row that kills the process each time fails alone, and a run of failures 
 });
 
 test("the memory that a long row took comes back, with no call lost", async () => {
-  await trainHere(work, "attention", { job: "attention.json" });
+  // Each token's activations take tens of kilobytes.
+  await trainHere(work, "attention", { job: "attention.json", set: ["layers.attend={ type: fc, size: 8192 }"] });
   const model = await load(work.path("attention"), { releaseAfterMs: 100 });
   const [child, short] = [children.at(-1)!, { text: "good film" }];
   const expected = await model.predict(short);

@@ -18,7 +18,8 @@ test("every built-in layer and cost is in a model that ONNX Runtime checks, or i
   const costs = models.map(({ job }) => [job.cost].flat()[0].type);
   // Custom ones are checked below. A samplingId is in a model, but on the way to no prediction.
   expect(typesIn(layerSchema).filter((type) => !layers.includes(type))).toEqual(["custom", "recurrentGroup"]);
-  expect(typesIn(costSchema).filter((type) => !costs.includes(type))).toEqual(["crf", "custom"]);
+  // The export of a retrieval model is checked with its serving, in test/api.
+  expect(typesIn(costSchema).filter((type) => !costs.includes(type))).toEqual(["inBatchSoftmax", "crf", "custom"]);
 });
 
 const from = (file: string) => JSON.stringify(pathToFileURL(join(root, "dist/api", file)));

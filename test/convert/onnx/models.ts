@@ -322,6 +322,80 @@ const cases: Record<string, Case> = {
     parameters: { "out.weight": { sameAs: "embed.weight" } },
     cost: { type: "crossEntropy", label: "label" },
   },
+  "fields and experts": {
+    inputs: {
+      a: oneOf({ type: "ids", below: 4 }, range(4)),
+      bag: ids,
+      weights: listOf({ type: "dense", sequence: true }, [0.5, 2]),
+      levels: [{ type: "dense", transform: "quantile" }, (random) => [random.normal(), pick(random, [0, 0, 0.1, 7])]],
+      label: dense(3),
+    },
+    layers: {
+      one: { type: "embedding", input: "a", size: 3 },
+      mean: { type: "embedding", input: ["bag", "weights"], size: 3, pool: "mean" },
+      two: { type: "piecewiseLinear", input: "levels", size: 3, bins: 5 },
+      ...each(
+        ["one", "mean", "two"],
+        [
+          { type: "fm" },
+          { type: "dotInteraction" },
+          { type: "cross", depth: 2 },
+          { type: "cross", rank: 2 },
+          { type: "mixtureOfExperts", experts: 2, size: [4, 2], tasks: ["only"] },
+          { type: "logitProduct", input: ["fm0", "fm0"] },
+        ],
+      ),
+    },
+  },
+  "the ends of histories that may be empty": {
+    inputs: {
+      item: dense(3),
+      seen: oneOf(
+        { type: "ids", sequence: true, maxLength: 2, keep: "last" },
+        ["", "a", "a b c", "c b"],
+        ["z", "a b z"],
+      ),
+      label: dense(3),
+    },
+    layers: each(
+      ["item", "vectors"],
+      [
+        { type: "targetAttention" },
+        { type: "targetAttention", softmax: true },
+        { type: "crossAttention" },
+        ...["first", "max", "mean"].map((mode) => ({ type: "sequencePool", input: "vectors", mode })),
+      ],
+      { vectors: { type: "embedding", input: "seen", size: 3, capacity: 128 } },
+    ),
+  },
+  "features that the job makes": {
+    inputs: {
+      price: [
+        { type: "dense", transform: "log", standardize: true, fill: "mean" },
+        (random) => pick(random, [null, 0.1 + 50 * random.uniform()]),
+      ],
+      change: [{ type: "dense", transform: "log1p" }, (random) => 30 * random.normal()],
+      sizes: [{ type: "buckets", columns: ["sizes", "price"], count: 4 }, (random) => random.normal()],
+      city: oneOf({ type: "ids", columns: ["city", "shop"], cross: true }, ["Oslo", "NA", "Lima"], ["Pune", null]),
+      shop: oneOf({ type: "class" }, [1, "2.0"]),
+      when: oneOf(
+        { type: "date" },
+        ["2019-03-01", "2020-02-29T13:30:00+02:00", "2019-07-04 05:00", "2019-12-31", 1.57e9, null],
+        ["2031-01-01"],
+      ),
+      label: [{ type: "dense", transform: "quantile" }, (random) => normals(random, 3)],
+    },
+    layers: {
+      buckets: { type: "embedding", input: "sizes", size: 2 },
+      crossed: { type: "embedding", input: "city", size: 2, capacity: 128 },
+      out: { type: "fc", input: ["price", "change", "buckets", "crossed", "when"], size: 3 },
+    },
+  },
+  "a label's logarithm": judged({ type: "huber" }, 2, [
+    { ...dense(2)[0], transform: "log1p", standardize: true },
+    dense(2)[1],
+  ]),
+  "some of the negatives": judged({ type: "logistic", negativesKept: 0.1 }, 1, classes(2)),
   modifiedHuber: judged({ type: "modifiedHuber" }, 1, classes(2)),
   multiLabel: judged({ type: "multiLabel" }, 1, share),
   huber: judged({ type: "huber" }, 2, dense(2)),

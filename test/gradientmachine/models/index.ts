@@ -2,6 +2,7 @@
 import { models as catalogue } from "./catalogue.js";
 import { models as core } from "./core.js";
 import { models as costs } from "./costs.js";
+import { models as recommenders } from "./recommenders.js";
 import { models as sequences } from "./sequences.js";
 
-export const models = { ...core, ...catalogue, ...sequences, ...costs };
+export const models = { ...core, ...catalogue, ...sequences, ...costs, ...recommenders };

@@ -3,6 +3,8 @@ import { readFileSync, rmSync } from "node:fs";
 import Papa from "papaparse";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
+import { range } from "../../../dist/compute/index.js";
+import { mean, normals } from "../../gradientmachine/support.js";
 import { Workspace } from "../../support/cli.js";
 import { runHere } from "../../support/here.js";
 import { heartFiles, trainHere } from "../../support/runs.js";
@@ -19,7 +21,82 @@ async function init(name: string, content: string, flags = "") {
   return { stdout, job: parse(readFileSync(work.path(`${name}.yaml`), "utf8")) };
 }
 
+const day = (i: number) => new Date(Date.UTC(2020, 0, 1 + i)).toJSON().slice(0, 10);
+
 describe("scull init", () => {
+  test("drafts a forecast of dates and values, which beats repeating the last value", async () => {
+    const values = Array.from(
+      normals(400, "sales"),
+      (noise, i) => 100 + i / 20 + [0, 2, 3, 5, 12, 25, -15][i % 7] + 2 * noise,
+    );
+    const fileOf = (from: number, to: number) =>
+      `day,sales\n${range(to - from)
+        .map((i) => `${day(from + i)},${values[from + i]}\n`)
+        .join("")}`;
+    work.write("later.csv", fileOf(300 - 56, 400));
+    const { job } = await init("sales.csv", fileOf(0, 300), "--test later.csv");
+    expect(job.data).toMatchObject({ window: { past: 56, horizon: 6, by: "day" }, validation: { last: 0.15 } });
+    const { test: scores } = (await trainHere(work, "sales", { job: "sales.csv.yaml", set: ["train.passes=30"] })).at(
+      -1,
+    )!;
+    const repeated = range(95).flatMap((i) =>
+      range(6).map((ahead) => Math.abs(values[300 + i + ahead] - values[299 + i])),
+    );
+    expect(scores.mae).toBeLessThan(mean(repeated) / 3);
+  });
+
+  test("drafts retrieval from a log, by its columns' names or by flags", async () => {
+    const log = range(200)
+      .map((i) => `u${i % 20},${(i * i) % 31},${day(i)}`)
+      .join("\n");
+    const { job } = await init("log.csv", `User ID,sku,at\n${log}`);
+    expect(job).toMatchObject({
+      data: { validation: { last: 1, per: "User ID", by: "at" } },
+      cost: { type: "inBatchSoftmax" },
+    });
+    const { job: named } = await init("other.csv", `who,what,at\n${log}`, "--user who --item what");
+    expect(named.inputs).toEqual({ user: { type: "ids", column: "who" }, item: { type: "ids", column: "what" } });
+  });
+
+  test("a log whose times are incomplete is refused, and the advice works", async () => {
+    work.write(
+      "holed.csv",
+      `user,item,time\n${range(200)
+        .map((i) => `u${i % 20},${(i * i) % 31},${i === 9 ? "" : day(200 - i)}\n`)
+        .join("")}`,
+    );
+    const { refusal } = await scull("init holed.csv --out holed.yaml");
+    const [, setting] = /"time" is missing in 1 row; --set '(.*)'/.exec(refusal!)!;
+    const { job } = await init("mended.csv", readFileSync(work.path("holed.csv"), "utf8"), `--set ${setting}`);
+    expect(job.data).toMatchObject({ skip: [{ time: "" }], validation: { by: "time" } });
+  });
+
+  test("finds series that numbers or two columns tell apart, and each forecast says which it is", async () => {
+    const lines = range(240).map((i) => `${day(i >> 2)},${1 + (i % 2)},${i % 4 < 2 ? "tea" : "jam"},${(i * i) % 97}\n`);
+    const fileOf = (some: string[]) => `day,shop,product,units\n${some.join("")}`;
+    const { job } = await init("shops.csv", fileOf(lines), "--label units --horizon 2");
+    expect(job.data.window.series).toEqual(["shop", "product"]);
+    await trainHere(work, "shops", { job: "shops.csv.yaml", set: ["train.passes=1"] });
+    work.write("opened.csv", fileOf([...lines, `${day(59)},3,tea,5\n`]));
+    const { stdout, stderr } = await scull("predict shops opened.csv --device cpu");
+    expect(stdout).toMatch(/^shop,product,day,prediction_0,prediction_1\r?\n1,tea,2020-02-29,/);
+    expect(stderr).toMatch(/leaves out "3 tea"/);
+
+    work.write("twice.csv", fileOf([...lines, lines[7]]));
+    expect((await scull("init twice.csv --out twice.yaml --label units --horizon 2")).refusal).toMatch(
+      /several rows are for "2020-01-02, 2, jam"/,
+    );
+  });
+
+  test("learns the logarithm of a label with a long tail, unless it is often 0", async () => {
+    const fileOf = (label: (x: number) => number) =>
+      `x,y\n${Array.from(normals(500, "tail"), (x, i) => `${x + (i % 3)},${label(x)}\n`).join("")}`;
+    const transforms = [];
+    for (const [i, label] of [(x) => Math.exp(2 * x), (x) => 9 + x, (x) => (x > 1 ? Math.exp(2 * x) : 0)].entries())
+      transforms.push((await init(`tail${i}.csv`, fileOf(label))).job.inputs.label.transform);
+    expect(transforms).toEqual(["log", undefined, undefined]);
+  });
+
   test.for([
     ["plain.csv", Papa.unparse(rows)],
     ["saved.csv", `\uFEFF${Papa.unparse(rows, { delimiter: ";", quotes: true })}\r\n\r\n`],
@@ -33,7 +110,7 @@ describe("scull init", () => {
       label: { type: "class", column: "churn" },
     });
     expect(stdout).toContain('Left out "customerID": it looks like an id');
-    expect(stdout).toContain('Left out "joined": it looks like a date');
+    expect(Object.values(job.inputs)).toContainEqual({ type: "date", column: "joined" });
   });
 
   test("leaves out a recoded copy of the label, and warns of a rare class", async () => {

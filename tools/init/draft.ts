@@ -1,0 +1,34 @@
+// What each kind of first job gives to be written: for a table, a forecast or retrieval.
+
+import type { ValueCounts } from "./column-profile.js";
+
+/** A key of a job, with its value and the comments above it. */
+export type JobEntry = readonly [key: string, value: unknown, ...comments: string[]];
+
+export interface ModelTemplate {
+  readonly inputs: readonly JobEntry[];
+  readonly layers: readonly JobEntry[];
+  /** The job's keys after `layers`. */
+  readonly rest: readonly JobEntry[];
+}
+
+export interface Draft {
+  /** What the model predicts, as a sentence for the user. */
+  readonly summary: string;
+  /** The keys of `data` that say how rows are made, if any. */
+  readonly data?: readonly JobEntry[];
+  /** `data.validation`, unless the rows are too few. */
+  readonly validation?: JobEntry;
+  /** Warnings, by the section of the job that they are about. */
+  readonly warnings: Readonly<Record<"inputs" | "label", readonly string[]>>;
+  model(isValidated: boolean): ModelTemplate;
+}
+
+export const BEST_COMMENT =
+  "Saves the pass that is best on the validation rows, and stops after `patience` passes with no new best.";
+
+/** A hash table begins to evict before it is full. Values that were too many to count may all differ. */
+export function capacityFor(counts: readonly ValueCounts[]): number {
+  const values = counts.reduce((sum, { distinct, total }) => sum + Math.min(distinct, total), 0);
+  return Math.min(2 ** 22, 2 ** Math.ceil(Math.log2(Math.max(1024, 2 * values))));
+}
