@@ -159,7 +159,7 @@ export async function attachLocalTables(
   job: Job,
   source: ValueSource,
   areFrozen = true,
-): Promise<void> {
+): Promise<LocalTables> {
   const { layout, tables: specs } = machine.network;
   const shapes = layout.tables.map((table) => (areFrozen ? { ...table, frozen: true } : table));
   const optimizer = stepRuleOf(job.optimizer);
@@ -167,4 +167,5 @@ export async function attachLocalTables(
   const tables = await LocalTables.create(machine.device, shapes, settings);
   for (const [i, table] of shapes.entries()) await loadTable(tables, table, specs[i], job, { ...source, tableStep: 0 });
   machine.pull = (lookup, training) => tables.pull(lookup, TIME_ZERO, training);
+  return tables;
 }

@@ -7,6 +7,7 @@ import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
 import { type GradientMachine, ModelError, type Network } from "../gradientmachine/index.js";
 import { buildNetwork, checkFormulas, type Job, loadCode } from "../job/index.js";
 import { formatShape } from "../util/index.js";
+import { servedLocally, type ServedTables } from "./served-tables.js";
 
 /** Keeps the model of the run at `path` open for `use`. `module` is the job module that defines the model's custom code, which is not saved. */
 export async function withSavedModel<T>(
@@ -51,9 +52,9 @@ function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network 
   }
 }
 
-export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<void> {
+export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<ServedTables> {
   const { parameters, buffers } = machine.network;
   const source = { tensors, seed: 0 };
   await loadTensors(machine, [...parameters, ...buffers], source);
-  await attachLocalTables(machine, job, source);
+  return servedLocally(await attachLocalTables(machine, job, source));
 }
