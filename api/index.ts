@@ -13,6 +13,7 @@ export type {
   LoadedModel,
   LoadOptions,
   ModelColumn,
+  ModelEvent,
   Prediction,
 } from "./serving/types.js";
 export { train, type TrainEvent, type TrainOptions, type TrainResult } from "./train.js";

@@ -1,7 +1,7 @@
 // A run's folder: which files it holds, and when a run may write to it.
 
 import { existsSync, rmdirSync } from "node:fs";
-import { link, mkdir, readdir, rm, stat } from "node:fs/promises";
+import { link, mkdir, readdir, readFile, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { readBounded, replaceFile, rethrowWithPath, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import type { TensorSource } from "../files/index.js";
@@ -11,7 +11,9 @@ import { keyTextsPath } from "./key-texts.js";
 import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
 import type { FolderLock, LockHolder } from "./lock.js";
 import { appendResult, isResult, isRunDone, METRICS_FILE, readPassLines } from "./metrics.js";
-import { fileNameOf, isKeyTexts, openSaved, readMetadata, save, VERSION_METADATA } from "./saved.js";
+import { type DeltaMetadata, deltaPath, listDeltaFiles, writeDelta } from "./published/delta.js";
+import { type ModelOptions, openPublished } from "./published/open.js";
+import { fileNameOf, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./saved.js";
 import type { RunMetadata, SavedFile, SavedKind } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 import { manifestOf, type ShardManifest } from "./shards.js";
@@ -95,13 +97,13 @@ export class RunFolder {
     }
   }
 
-  /** The caller closes the result's tensors. */
-  async openModel(maxVerifiedBytes?: number): Promise<SavedFile<"model">> {
+  /** Opens the finished model, or else the newest published one. The caller closes the result's tensors. */
+  async openModel(options: ModelOptions = {}): Promise<SavedFile<"model">> {
     await this.#checkIsFolder();
     const file = this.pathOf("model");
     if (!existsSync(file) && existsSync(this.pathOf("checkpoint")))
       throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
-    return openSaved(file, "model", maxVerifiedBytes);
+    return openPublished(file, options);
   }
 
   /**
@@ -198,14 +200,38 @@ export class RunFolder {
     for (const checkpoint of older) if (!kept.includes(checkpoint)) await rm(checkpoint.file, { force: true });
   }
 
-  /** Keeps paths and the texts of ids out of the model's file, since people share it. */
-  async saveModel(metadata: RunMetadata<"model">, tensors: readonly TensorSource[]): Promise<void> {
+  /**
+   * Keeps paths and the texts of ids out of the model's file, since people share it. Then deletes all deltas but those
+   * of its own chain that come after `keptAfter`.
+   */
+  async saveModel(
+    metadata: RunMetadata<"model">,
+    tensors: readonly TensorSource[],
+    keptAfter = Infinity,
+  ): Promise<void> {
     const file = this.pathOf("model");
     const texts = tensors.filter(isKeyTexts);
     const others = tensors.filter((tensor) => !isKeyTexts(tensor));
     if (texts.length > 0) await writeTensors(keyTextsPath(file), texts, VERSION_METADATA, this.#lock);
     await save(file, "model", { ...metadata, job: withoutPaths(metadata.job) }, others, this.#lock);
     if (texts.length === 0) await rm(keyTextsPath(file), { force: true });
+    const deltas = await listDeltaFiles(this.path);
+    for (const { file: delta, chain, sequence } of deltas) {
+      this.#lock!.check();
+      if (chain !== metadata.publication?.chain || sequence <= keptAfter) await rm(delta, { force: true });
+    }
+  }
+
+  async saveDelta(metadata: DeltaMetadata, tensors: readonly TensorSource[]): Promise<void> {
+    const texts = tensors.filter((tensor) => isKeyTexts(tensor) && tensor.shape[0] > 0);
+    if (texts.length > 0)
+      await writeTensors(keyTextsPath(deltaPath(this.path, metadata)), texts, VERSION_METADATA, this.#lock);
+    await writeDelta(
+      this.path,
+      metadata,
+      tensors.filter((tensor) => !isKeyTexts(tensor)),
+      this.#lock,
+    );
   }
 
   /** The `pass` events in the metrics, as JSON. */
@@ -227,10 +253,12 @@ export class RunFolder {
     await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
   }
 
-  /** Replaces any earlier run's record. */
-  recordBadRows(faults: readonly string[]): Promise<void> {
-    if (faults.length === 0) return rm(this.badRowsFile, { force: true });
-    return this.#write(this.badRowsFile, `${faults.join("\n")}\n`);
+  /** Replaces the record, but for its first `kept` lines. */
+  async recordBadRows(faults: readonly string[], kept = 0): Promise<void> {
+    const earlier = kept > 0 && existsSync(this.badRowsFile) ? await readFile(this.badRowsFile, "utf8") : "";
+    const lines = [...earlier.split("\n").filter(Boolean).slice(0, kept), ...faults];
+    if (lines.length === 0) return rm(this.badRowsFile, { force: true });
+    return this.#write(this.badRowsFile, `${lines.join("\n")}\n`);
   }
 
   record(event: RunEvent): void {

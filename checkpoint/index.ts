@@ -2,6 +2,8 @@ export { type ReusePolicy, RunFolder } from "./folder.js";
 export { KeyTexts, keyTextsPath, readSavedKeyTexts, withKeyTexts } from "./key-texts.js";
 export { assertUnlocked, type FolderLock, type LockHolder } from "./lock.js";
 export { isRunDone, readResults } from "./metrics.js";
+export { Delta, deltaPath, lastSequenceAfter, type ModelShapes, nextDeltaPath } from "./published/delta.js";
+export { type ModelOptions, readChain } from "./published/open.js";
 export { redactErrors } from "./redaction.js";
 export { adaptInitialState } from "./restore/adapt.js";
 export { initFrom } from "./restore/init.js";
@@ -10,6 +12,8 @@ export type { WarmStart } from "./restore/warm-start.js";
 export { FRESH_STATE, type InitialState } from "./restore/initial-state.js";
 export {
   type BestPass,
+  type ModelTensors,
+  type Publication,
   type RunMetadata,
   type SavedKind,
   type Position,
@@ -19,7 +23,15 @@ export {
 export { writeServerList, readServerList } from "./servers.js";
 export type { ShardManifest } from "./shards.js";
 export { concatChunks, currentBuffers, currentState, initialPieces, initialValues, loadTensors } from "./state.js";
-export { rowNumberKeys, loadTable, countRows, attachLocalTables, shardedStoresOf, tableTensors } from "./tables.js";
+export {
+  rowNumberKeys,
+  loadTable,
+  countRows,
+  attachLocalTables,
+  changedTensors,
+  shardedStoresOf,
+  tableTensors,
+} from "./tables.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openWeights } from "./weights/open.js";
 export { expectedShape, isHashed, tensorName } from "./weights/specs.js";

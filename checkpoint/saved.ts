@@ -2,7 +2,7 @@
 // holds all else that is needed to use it, so replacing it is atomic.
 
 import { z } from "zod";
-import { encodingSchema } from "../data/index.js";
+import { encodingSchema, streamStateSchema } from "../data/index.js";
 import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
@@ -17,6 +17,15 @@ export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 const METADATA_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
 const MAX_SHOWN_ISSUES = 20;
 
+/** A state that a run has published. A chain begins with a base, and each delta adds 1 to its `sequence`. */
+export const publicationSchema = z.object({
+  run: z.string(),
+  chain: z.string().regex(/^[\da-f]{8}$/),
+  sequence: z.int().min(0),
+  step: z.int().min(0),
+});
+export type Publication = z.output<typeof publicationSchema>;
+
 // The fields with defaults are missing from the files of 0.1 or 0.2.
 const modelSchema = z.object({
   job: jobSchema,
@@ -25,6 +34,8 @@ const modelSchema = z.object({
   longest: z.int().min(0).default(0),
   /** For each layer and cost that the job defines in code, a digest of its formula. */
   formulas: z.record(z.string(), z.string()).default({}),
+  /** Set if these weights were published while their run went on. */
+  publication: publicationSchema.optional(),
 });
 
 /** The pass, from 1, with the best score so far, and the digest of the validation data that gave it. */
@@ -58,6 +69,8 @@ const checkpointSchema = modelSchema.extend({
   lossScale: z.array(z.number()).length(2),
   best: bestSchema.optional(),
   solver: z.object({ isConverged: z.boolean(), search: searchStateSchema.optional() }).optional(),
+  /** Under `data.follow`: what has been taken, up to and including the pass that is under way. */
+  stream: streamStateSchema.optional(),
   /** The steps that `cluster.outer` has taken. */
   outerSteps: z.int().min(0).optional(),
   /** The steps that the tables had taken before step 0. */
@@ -73,10 +86,13 @@ const schemas = { model: modelSchema, checkpoint: checkpointSchema };
 export type SavedKind = keyof typeof schemas;
 export type RunMetadata<K extends SavedKind> = z.output<(typeof schemas)[K]>;
 
+/** A model's tensors, which may come from several files. `path` and `verify` are the first's. */
+export type ModelTensors = TensorReader & Pick<TensorFile, "path" | "verify">;
+
 export interface SavedFile<K extends SavedKind> {
   readonly metadata: RunMetadata<K>;
   /** A checkpoint's include those of its shards. */
-  readonly tensors: K extends "model" ? TensorFile : TensorReader;
+  readonly tensors: K extends "model" ? ModelTensors : TensorReader;
 }
 
 export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;

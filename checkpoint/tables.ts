@@ -18,9 +18,9 @@ import {
   TIME_ZERO,
   widthOf,
 } from "../optimizers/index.js";
-import type { Clock, Span, StoreShape, TableConfig } from "../optimizers/index.js";
+import type { Clock, RowChanges, Span, StoreShape, TableConfig } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
-import { allFinite } from "../util/index.js";
+import { allFinite, joinArrays } from "../util/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
 import { type SavedKind } from "./saved.js";
 import type { ShardedStore } from "./shards.js";
@@ -82,6 +82,34 @@ export async function tableTensors(
     if (store.capacity && kind === "checkpoint") add(scoresOf(table, store), longs, ({ scores }) => scores);
   }
   return sources;
+}
+
+/** A table's tensors in a delta, with the keys whose rows those have. */
+export async function changedTensors(
+  tables: Tables,
+  { name, size }: TableConfig,
+  clock: Clock,
+): Promise<{ keys: Uint32Array; tensors: TensorSource[] }> {
+  const pages: RowChanges[] = [];
+  for await (const page of tables.changes(name)) pages.push(page);
+  const [keys, removed] = (["changed", "removed"] as const).map((list) => joinArrays(pages.map((page) => page[list])));
+  async function* pieces(): AsyncGenerator<Uint32Array> {
+    for (const span of piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(size)))
+      yield subarrayOf(keys, 2, span);
+  }
+  async function read(some: Uint32Array): Promise<Float32Array> {
+    const { values } = await tables.read(name, { clock }, some);
+    if (!allFinite(values)) throw new DivergenceError(name, clock.step);
+    return values;
+  }
+  const longs = (list: string, words: Uint32Array): TensorSource => ({
+    name: tensorName(name, list),
+    dtype: "U64",
+    shape: [words.length / 2],
+    chunks: () => [words],
+  });
+  const rows = { name, shape: [keys.length / 2, size], chunks: () => mapAhead(pieces(), read) };
+  return { keys, tensors: [rows, longs("keys", keys), longs("removed", removed)] };
 }
 
 /** Where a checkpoint's tensors of a table lie in the records that servers write. */

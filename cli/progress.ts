@@ -62,11 +62,15 @@ export class RunDisplay {
   }
 
   #showProgress({ pass, batch, batches }: RunEvent & { event: "progress" }): void {
-    const label = `${pass}/${this.#passes}`;
+    const label = this.#label(pass);
     if (this.bar?.isActive) this.bar.update(batch);
     else if (this.bar) this.bar.start(batches, batch, { pass: label });
     else if (performance.now() - this.#lastLineMs > PLAIN_PROGRESS_MS)
       this.#print(`pass ${label}: ${batch}/${batches} batches`);
+  }
+
+  #label(pass: number): string {
+    return Number.isFinite(this.#passes) ? `${pass}/${this.#passes}` : String(pass);
   }
 
   #describe(event: RunEvent): string | undefined {
@@ -82,16 +86,18 @@ export class RunDisplay {
         const adapters = event.processes.flatMap(({ adapter }) => adapter ?? []);
         const spread =
           new Set(adapters).size > 1 ? ` for trainer 0. The trainers have adapters ${adapters.join(", ")}` : "";
-        return `Training ${plural(event.weights, "weight")} on ${plural(event.rows, "row")}${cluster}${from}\nUsing ${device}${event.precision === "mixed" ? ", in mixed precision" : ""}${spread}`;
+        return `Training ${plural(event.weights, "weight")} on ${Number.isFinite(this.#passes) ? plural(event.rows, "row") : "a stream"}${cluster}${from}\nUsing ${device}${event.precision === "mixed" ? ", in mixed precision" : ""}${spread}`;
       }
       case "pass": {
-        const { pass, cost, objective, seconds, discarded, accepted, validation } = event;
+        const { pass, file, rows, cost, objective, seconds, discarded, accepted, validation } = event;
         const scores = formatScores(objective === undefined ? { cost } : { cost, objective });
         const late = discarded ? `, ${plural(discarded, "late gradient")} discarded` : "";
         const outcome =
           accepted === false ? "; rejected" : validation ? `; validation: ${formatScores(validation)}` : "";
-        return `pass ${pass}/${this.#passes}: ${scores} (${seconds.toFixed(2)} s${late})${outcome}`;
+        return `pass ${this.#label(pass)}${file === undefined ? "" : `, ${plural(rows!, "row")} of ${basename(file)}`}: ${scores} (${seconds.toFixed(2)} s${late})${outcome}`;
       }
+      case "published":
+        return `Published step ${event.step}: ${event.isBase ? "a base" : "a delta"} of ${formatBytes(event.bytes)}`;
       case "recovery":
         return `Recovering: ${event.cause}`;
       case "stopped":

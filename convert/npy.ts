@@ -6,7 +6,14 @@ import { join, resolve } from "node:path";
 import { z } from "zod";
 import { RunFolder } from "../checkpoint/index.js";
 import { product, type Shape } from "../compute/index.js";
-import { refuseUrl, replaceFile, replaceFolder, rethrowWithPath, type TensorFile, UsageError } from "../files/index.js";
+import {
+  refuseUrl,
+  replaceFile,
+  replaceFolder,
+  rethrowWithPath,
+  type TensorReader,
+  UsageError,
+} from "../files/index.js";
 
 const INDEX = "index.json";
 const indexSchema = z.object({
@@ -74,7 +81,7 @@ function fileNames(tensors: readonly string[]): Map<string, string> {
   );
 }
 
-async function* npyOf(file: TensorFile, name: string): AsyncGenerator<Uint8Array> {
+async function* npyOf(file: TensorReader, name: string): AsyncGenerator<Uint8Array> {
   const { dtype, shape } = file.tensors.get(name) as { dtype: DType; shape: Shape };
   yield headerOf(dtype, shape);
   for (let first = 0; first < product(shape); first += VALUES_AT_A_TIME)

@@ -15,7 +15,7 @@ export { type Dataset, digestOf, type Order, type PickedRows } from "./datasets/
 export { type SharedData, shareData, openSharedData } from "./datasets/shared.js";
 export { readRows } from "./encode.js";
 export { checkColumnMajor, toLittleEndian, columnMajorReader } from "./formats/arrays.js";
-export { encodingField, isHoldOut, windowOf, MAX_BAD_ROWS } from "./formats/fields.js";
+export { encodingField, isHoldOut, isStream, windowOf, MAX_BAD_ROWS } from "./formats/fields.js";
 export { type Chunk, foldName, type Table } from "./formats/format.js";
 export { type DataOptions, dataSchema, readChunks } from "./formats/index.js";
 export { countKeys } from "./formats/json.js";
@@ -59,6 +59,15 @@ export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
-export { concatRows, inMultiplesOf, gatherRows, resized, rowOrder, sliceRows } from "./rows.js";
-export type { DataSpec, InputUses } from "./spec.js";
+export { concatRows, inMultiplesOf, gatherRows, resized, rowOrder, sliceRows, splitByBytes } from "./rows.js";
+export type { DataSpec, FileSpec, InputUses } from "./spec.js";
 export type { Rows, Sequences, Values } from "./store.js";
+export { openStream } from "./stream/index.js";
+export {
+  collectRows,
+  type Segment,
+  type SegmentRows,
+  type Stream,
+  type StreamState,
+  streamStateSchema,
+} from "./stream/segment.js";

@@ -10,8 +10,8 @@ import { type Dataset, digestOf, MemoryDataset } from "./datasets/dataset.js";
 import { Scratch } from "./datasets/scratch.js";
 import { StreamedDataset } from "./datasets/streamed.js";
 import { RowEncoder, transformContext } from "./encode.js";
-import type { DataOptions, Files, ReadOptions } from "./formats/index.js";
-import { isHoldOut, windowOf } from "./formats/fields.js";
+import type { FileOptions, Files, ReadOptions } from "./formats/index.js";
+import { isHoldOut, isStream, windowOf } from "./formats/fields.js";
 import { type HoldOut, holdOut, holdOutLast, rowSpanOf } from "./hold-out.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
 import { type DataRole, roleNames } from "./inputs/input.js";
@@ -19,7 +19,8 @@ import { checkRereadable, type FileSet, listFiles, resolveFiles } from "./io/pat
 import { readJoins, withJoins } from "./joins.js";
 import { assumeEncoding, randomRows } from "./random.js";
 import { noRowsIn, type OnRead, readInputs } from "./read.js";
-import type { DataSpec, InputUses } from "./spec.js";
+import type { DataSpec, FileSpec, InputUses } from "./spec.js";
+import { firstRowsOf } from "./stream/index.js";
 import { type FileShard, ownsFile, readTraining } from "./training.js";
 
 export interface LoadedData {
@@ -67,7 +68,7 @@ export async function loadData(job: DataSpec, options: LoadOptions): Promise<Loa
   }
   const budget = { memoryBytes: data.memoryMiB * 2 ** 20, scratch: new Scratch(data.scratch) };
   try {
-    return await loadFiles({ ...spec, data }, options, budget);
+    return await (isStream(data) ? loadStreamStart : loadFiles)({ ...spec, data }, options, budget);
   } catch (error) {
     await budget.scratch.close();
     throw error;
@@ -88,8 +89,6 @@ export function withClose(data: Omit<LoadedData, "close">): LoadedData {
   return { ...data, close };
 }
 
-type FileOptions = Exclude<DataOptions, { format: "random" }>;
-
 async function chooseHeldOut(
   data: FileOptions & ReadOptions,
   files: readonly Files[],
@@ -105,29 +104,64 @@ async function chooseHeldOut(
   );
 }
 
+/** The rows of a stream's start that are kept, for tools that need some. */
+const SAMPLE_ROWS = 4096;
+
+/** A stream's `train` is only a sample, or a blank row if its encoding is known. Its bad rows are counted as they are taken. */
+async function loadStreamStart(spec: FileSpec, options: LoadOptions, budget: StorageBudget): Promise<LoadedData> {
+  const inputs = Object.keys(spec.inputs);
+  const pretrained = options.uses?.pretrained ?? {};
+  const isPretrained = inputs.every((name) => Object.hasOwn(pretrained, name));
+  const first = options.encoding ? { data: spec.data, files: [] } : await firstRowsOf(spec.data, isPretrained);
+  let firstError: unknown;
+  for (let { files } = first; ; await budget.scratch.close()) {
+    const known =
+      files.length === 0 &&
+      (options.encoding ?? Object.fromEntries(inputs.map((name) => [name, pretrained[name].encoding])));
+    try {
+      const loaded = await loadFiles(spec, { ...options, encoding: known || undefined }, budget, {
+        data: first.data,
+        files,
+      });
+      return { ...loaded, ids: {}, badRows: [], digest: "stream" };
+    } catch (error) {
+      // A file that cannot be read is set aside when its turn comes.
+      const others = files.filter((file) => !(error instanceof UsageError && error.message.startsWith(file)));
+      const isAllowed =
+        first.files.length - others.length <= spec.data.maxBadRows && (others.length > 0 || isPretrained);
+      firstError ??= error;
+      if (others.length === files.length || !isAllowed) throw firstError;
+      files = others;
+    }
+  }
+}
+
+/** `start` stands in for the training files of a stream. */
 async function loadFiles(
-  spec: DataSpec & { data: FileOptions },
+  spec: FileSpec,
   options: LoadOptions,
   budget: StorageBudget,
+  start?: { data: FileOptions; files: Files[] },
 ): Promise<LoadedData> {
   const { data } = spec;
   const { seed, encoding: given, constrain = () => [], shard = { rank: 0, trainers: 1 }, onRead } = options;
   const { uses = { labels: Object.keys(spec.inputs), tables: [] }, rowSpan = rowSpanOf(data) } = options;
   const list = (set: FileSet = []): Promise<Files[]> => listFiles(resolveFiles(data.dir, set));
-  const files = await list(data.train);
+  const files = start?.files ?? (await list(data.train));
   const validationFiles = isHoldOut(data.validation) ? [] : await list(data.validation);
   const testFiles = await list(data.test);
-  checkRereadable([...files.filter((_, file) => ownsFile(shard, file)), ...validationFiles, ...testFiles]);
+  checkRereadable([...files.filter((_, file) => !start && ownsFile(shard, file)), ...validationFiles, ...testFiles]);
 
   const badRows = new BadRows(data.maxBadRows);
   const inputs = Object.keys(spec.inputs);
   // A resumed run reads the files again, so that a change in them shows in the digest of its rows.
-  const joins = await readJoins(spec);
+  const joins = start && given ? [] : await readJoins(spec);
   const heldOut = await chooseHeldOut({ ...data, joins }, files, seed, rowSpan);
   const pretrained = Object.entries(uses.pretrained ?? {}).map(([name, { encoding }]) => [name, encoding] as const);
   const marks = new ColumnMarks(spec, given ?? Object.fromEntries(pretrained), !given);
   const context = {
-    spec,
+    spec: { ...spec, data: start?.data ?? data },
+    enoughRows: start && SAMPLE_ROWS,
     inputs,
     uses,
     files,

@@ -1,6 +1,6 @@
 // The part of a job that says how to read data.
 
-import type { DataOptions } from "./formats/index.js";
+import type { DataOptions, FileOptions } from "./formats/index.js";
 import type { InputEncoding, InputOptions } from "./inputs/index.js";
 import type { PretrainedInput } from "./inputs/input.js";
 
@@ -17,4 +17,8 @@ export interface InputUses {
   readonly tables: readonly (readonly string[])[];
   /** The inputs of the model whose weights the job starts from, by the job's names. */
   readonly pretrained?: Readonly<Record<string, PretrainedInput<InputOptions, InputEncoding>>>;
+}
+
+export interface FileSpec extends DataSpec {
+  readonly data: FileOptions;
 }

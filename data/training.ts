@@ -28,6 +28,8 @@ export function ownsFile({ rank, trainers }: FileShard, file: number): boolean {
 interface TrainingContext extends FitContext {
   readonly shard: FileShard;
   readonly budget: StorageBudget;
+  /** Once this many rows are kept, the others are only checked. */
+  readonly enoughRows?: number;
 }
 
 interface TrainingData {
@@ -113,12 +115,12 @@ async function encode(
   constraints: readonly Constraint[],
   observe?: (bound: BoundChunk) => void,
 ): Promise<TrainingData> {
-  const { spec, files, shard, holdOut, badRows, budget } = context;
+  const { spec, files, shard, holdOut, badRows, budget, enoughRows = Infinity } = context;
   const { encoding, count } = fitted;
   const { trainers } = shard;
   const notes = [...(fitted.notes ?? [])];
   const reading = { ...context, encoding, constraints, notes };
-  if (trainers === 1 && count !== undefined) {
+  if (trainers === 1 && count !== undefined && enoughRows === Infinity) {
     // A small sparse file can come to terabytes.
     const stores = Object.values(createStores(spec, encoding));
     const bytes = stores.reduce((sum, store) => sum + store.bytesAt(count), 0);
@@ -134,12 +136,13 @@ async function encode(
     const splitOf = holdOut?.(bound);
     const rowsIn = (side: RowSplit): number[] => bound.goodRows.filter((row) => splitOf!(row) === side);
     for (const rows of kept.encoder.encode(bound, splitOf && rowsIn("train")))
-      if (!readsAll || ownsFile(shard, bound.place.index)) await kept.builder.add(rows);
+      if ((!readsAll || ownsFile(shard, bound.place.index)) && kept.builder.count < enoughRows)
+        await kept.builder.add(rows);
     for (const rows of heldOut.encoder.encode(bound, splitOf ? rowsIn("validation") : []))
       await heldOut.builder.add(rows);
   }
 
-  if (trainers === 1 && kept.builder.count === 0) throw noRowsIn(files, badRows);
+  if (trainers === 1 && files.length > 0 && kept.builder.count === 0) throw noRowsIn(files, badRows);
   if (holdOut && heldOut.builder.count === 0)
     throw new UsageError(`data.validation: ${nameOf(files)} has too few rows for this fraction to hold any out`);
   notes.push(...kept.encoder.report(readsAll ? "train" : "shard"), ...heldOut.encoder.report("validation"));

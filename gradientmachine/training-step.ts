@@ -35,6 +35,8 @@ export async function compileTraining(
   options: {
     rows: number;
     longest?: number;
+    /** Whether later rows may be longer still. */
+    mayGrow?: boolean;
     precision: t.Precision;
     seed: number;
     isAlone?: boolean;
@@ -60,7 +62,7 @@ export async function compileTraining(
     ({ admitAfter = 1 }, i) =>
       options.isAlone && !device.hostView && admitAfter === 1 && network.tables[i].inputs.length === 1,
   );
-  const getProgram = machine.cacheBySize(rows, longest, onDeviceTables, async (feed) => {
+  const getProgram = machine.cacheBySize(rows, options.mayGrow ? Infinity : longest, onDeviceTables, async (feed) => {
     const views = new Map(layout.parameters.map((parameter) => [parameter.name, weights.view(parameter)]));
     const updates: t.Assignment[] = [];
     const graph = network.graph(feed, {

@@ -9,3 +9,4 @@ export { MAX_TOP, notFiniteError, type Predictor } from "./predictor.js";
 export { ItemCounts } from "./retrieval/interactions.js";
 export { inWholeGroups, RetrievalScoring, scoringCapacity } from "./retrieval/scoring.js";
 export { loadWeights, withSavedModel } from "./saved-model.js";
+export type { Follower } from "./follower.js";

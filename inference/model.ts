@@ -1,6 +1,6 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { redactErrors, RunFolder, type RunMetadata } from "../checkpoint/index.js";
+import { type ModelOptions, redactErrors, RunFolder, type RunMetadata, type SavedFile } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
 import {
   BadRows,
@@ -20,12 +20,14 @@ import {
   type Batch,
   type GenerationOptions,
   GradientMachine,
+  type Network,
   Scorer,
   type Scores,
   type ScoringContext,
 } from "../gradientmachine/index.js";
 import { type Job, type Override, overrideFormat } from "../job/index.js";
 import { plural } from "../util/index.js";
+import { Follower, identityOf } from "./follower.js";
 import type { OptionNamer } from "./generate.js";
 import { type Importance, permutationImportance, sampleRows } from "./importance.js";
 import type { Prediction } from "./prediction.js";
@@ -59,6 +61,13 @@ interface TestOptions extends SearchFiles {
   readonly onImportance?: (columns: Importance[]) => void;
 }
 
+interface LoadOptions extends ModelOptions {
+  /** The job module that defines the model's custom code, which is not saved. */
+  readonly module?: string;
+  /** They may change how files are read. */
+  readonly overrides?: readonly Override[];
+}
+
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
 const MAX_BATCH = 256;
 
@@ -74,20 +83,26 @@ export class Model {
   readonly #capacity: number;
   readonly #omissions: string[] = [];
 
-  /** `module` is the job module that defines the model's custom code, which is not saved. `overrides` may change how files are read. */
-  static load(path: string, device: Device, module?: string, overrides: readonly Override[] = []): Promise<Model> {
-    return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
-      const job = overrideFormat(metadata.job, overrides);
+  static async load(path: string, device: Device, options: LoadOptions = {}): Promise<Model> {
+    const folder = new RunFolder(path);
+    const base = await identityOf(folder.pathOf("model"));
+    async function load({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<Model> {
+      const job = overrideFormat(metadata.job, options.overrides ?? []);
       const machine = await GradientMachine.create(network, device);
-      await loadWeights(machine, metadata.job, tensors);
-      return new Model(new RunFolder(path), { ...metadata, job }, machine);
-    });
+      const tables = await loadWeights(machine, metadata.job, tensors);
+      // The tensors of a model with deltas hold their rows.
+      const shapes = new Map(Array.from(tensors.tensors, ([name, { dtype, shape }]) => [name, { dtype, shape }]));
+      const follower = new Follower(folder, machine, tables, shapes, metadata.publication, base);
+      return new Model(folder, { ...metadata, job }, machine, follower);
+    }
+    return withSavedModel(path, options.module, load, options);
   }
 
   private constructor(
     private readonly folder: RunFolder,
     private readonly metadata: RunMetadata<"model">,
     private readonly machine: GradientMachine,
+    readonly follower: Follower,
   ) {
     const { inputs, train, cluster } = metadata.job;
     const names = machine.network.heads.map(({ labelName }) =>
@@ -252,16 +267,16 @@ function refuseMemoryRows(files: FileSet, advice: string): void {
 const needsRetrieval = (option: string): UsageError =>
   new UsageError(`${option} needs a model whose cost is inBatchSoftmax`);
 
-/** Loads a model for serving. `module` is the job module that defines the model's custom code, which is not saved. */
+/** Loads a model for serving. */
 export async function loadPredictor(
   path: string,
   device: Device,
-  module?: string,
-  options: PredictorOptions = {},
-): Promise<Predictor> {
-  const predictor = await (await Model.load(path, device, module)).predictor(options, (option) => `"${option}"`);
+  options: LoadOptions & PredictorOptions,
+): Promise<{ predictor: Predictor; follower: Follower }> {
+  const model = await Model.load(path, device, options);
+  const predictor = await model.predictor(options, (option) => `"${option}"`);
   await predictor.warmUp();
-  return predictor;
+  return { predictor, follower: model.follower };
 }
 
 export function testFilesOf({ data }: Job): FileSet {

@@ -185,6 +185,11 @@ export class Predictor {
     }
   }
 
+  /** Must follow any change of the machine's weights. */
+  async refresh(): Promise<void> {
+    await this.mode.search?.retriever.embed();
+  }
+
   /** Compiles for one short row, so that the first call does not wait for that. */
   async warmUp(): Promise<void> {
     const settings = { generate: { ...this.settingsWith({}).generate, maxLength: 1 }, top: 1 };

@@ -1,9 +1,9 @@
 // Opens a run's saved model: its job, its network and its weights.
 
 import { attachLocalTables, expectedShape, loadTensors, RunFolder, tensorSpecs } from "../checkpoint/index.js";
-import type { SavedFile } from "../checkpoint/index.js";
+import type { ModelOptions, SavedFile } from "../checkpoint/index.js";
 import type { Encoding } from "../data/index.js";
-import { refuseUrl, type TensorFile, UsageError } from "../files/index.js";
+import { refuseUrl, type TensorReader, UsageError } from "../files/index.js";
 import { type GradientMachine, ModelError, type Network } from "../gradientmachine/index.js";
 import { buildNetwork, checkFormulas, type Job, loadCode } from "../job/index.js";
 import { formatShape } from "../util/index.js";
@@ -14,11 +14,11 @@ export async function withSavedModel<T>(
   path: string,
   module: string | undefined,
   use: (saved: SavedFile<"model">, network: Network) => Promise<T>,
-  maxVerifiedBytes?: number,
+  options?: ModelOptions,
 ): Promise<T> {
   refuseUrl(path);
   const folder = new RunFolder(path);
-  const { metadata, tensors } = await folder.openModel(maxVerifiedBytes);
+  const { metadata, tensors } = await folder.openModel(options);
   try {
     const job = await loadCode(module, metadata.job);
     const file = folder.pathOf("model");
@@ -52,7 +52,7 @@ function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network 
   }
 }
 
-export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorFile): Promise<ServedTables> {
+export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorReader): Promise<ServedTables> {
   const { parameters, buffers } = machine.network;
   const source = { tensors, seed: 0 };
   await loadTensors(machine, [...parameters, ...buffers], source);

@@ -30,6 +30,7 @@ export type TrainEvent =
       readonly trainers: number;
       readonly weights: number;
       readonly rows: number;
+      /** Under `data.follow` it is infinite, and `rows` is 0. */
       readonly passes: number;
       readonly pass: number;
       readonly step: number;
@@ -56,11 +57,22 @@ export type TrainEvent =
       readonly discarded?: number;
       /** The plateaus before this pass, if there have been any. */
       readonly plateaus?: number;
+      /** Under `data.follow`: where the pass's rows came from, and their number. `validation` then scores them before their steps. */
+      readonly file?: string;
+      readonly rows?: number;
       readonly objective?: number;
       readonly accepted?: boolean;
       readonly validation?: Scores;
     }
   | { readonly event: "checkpoint"; readonly step: number }
+  /** The run's folder now gives the model of this step. `bytes` are those of `file`: a delta or, if it `isBase`, a whole model. */
+  | {
+      readonly event: "published";
+      readonly step: number;
+      readonly file: string;
+      readonly bytes: number;
+      readonly isBase: boolean;
+    }
   /** The job goes back to its last checkpoint. Another `start` follows. */
   | { readonly event: "recovery"; readonly cause: string }
   /** `step` is the checkpoint's. It is absent if the run was stopped during a recovery, or had nothing to save. */

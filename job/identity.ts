@@ -2,16 +2,31 @@
 
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import type { LoadedData } from "../data/index.js";
+import { isStream, type LoadedData } from "../data/index.js";
 import { isMapping } from "../util/index.js";
 import { splitsFiles } from "./cluster.js";
 import type { Job } from "./schema.js";
 
-const CHANGEABLE_DATA_KEYS = ["dir", "train", "validation", "test", "maxBadRows", "decimal", "scratch"];
+const CHANGEABLE_DATA_KEYS = [
+  "dir",
+  "train",
+  "validation",
+  "test",
+  "maxBadRows",
+  "decimal",
+  "scratch",
+  "settleSeconds",
+];
 
 /** The settings that a resumed run must keep. The training data's digest stands in for its path. */
 function trainingSettings({ cluster: _cluster, init: _init, generate: _generate, ...job }: Job): object {
-  const { checkpointEvery: _every, checkpointSeconds: _seconds, keepCheckpoints: _kept, ...train } = job.train;
+  const {
+    checkpointEvery: _every,
+    checkpointSeconds: _seconds,
+    keepCheckpoints: _kept,
+    publishSeconds: _published,
+    ...train
+  } = job.train;
   const data = Object.fromEntries(Object.entries(job.data).filter(([key]) => !CHANGEABLE_DATA_KEYS.includes(key)));
   const cost = Array.isArray(job.cost) ? job.cost.map(({ head: _head, ...options }) => options) : job.cost;
   // JSON drops the job's code, as saving it does.
@@ -43,8 +58,8 @@ export function fingerprint(job: Job, { encoding, digest }: LoadedData, frozen: 
     { mode, wire, period, fragments, outer, elasticity },
     !job.train.checkpointEvery,
     job.cluster.restarts,
-    // The digest of the rows shows that they were encoded alike, unless each trainer has rows of its own.
-    splitsFiles(job.data) && JSON.stringify(encoding, withSortedKeys),
+    // The digest of the rows shows that they were encoded alike, unless each trainer has rows of its own, or none yet.
+    (splitsFiles(job.data) || isStream(job.data)) && JSON.stringify(encoding, withSortedKeys),
     digest,
     frozen,
     isTimed,

@@ -17,3 +17,4 @@ export { checkSolver, LINEAR_LOSSES, resolveSolver } from "./solver.js";
 export { cloneJob, objectSource, readJobSource } from "./source.js";
 export { checkOptions, validate } from "./validate.js";
 export { restoreJob } from "./restore.js";
+export { passesOf, publishSecondsOf } from "./stream.js";

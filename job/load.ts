@@ -9,6 +9,7 @@ import { type Override, resolveOverrides } from "./overrides.js";
 import { type Job, jobSchema } from "./schema.js";
 import { resolveSolver } from "./solver.js";
 import { objectSource, readJobSource } from "./source.js";
+import { checkStream } from "./stream.js";
 
 /**
  * Makes `data.dir` and `data.scratch` absolute. A path in the file starts at the file; one on the command line, at the
@@ -23,6 +24,7 @@ export async function loadJob(file: string, overrides: readonly Override[], give
   if ("scratch" in data) data.scratch &&= resolve(dirname(file), data.scratch);
   resolveGroups(document.value);
   resolveKeys(document);
+  checkStream(document);
   resolveSolver(document);
   return document;
 }

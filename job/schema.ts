@@ -21,12 +21,25 @@ const trainSchema = z.strictObject({
     .enum(["f32", "mixed", "auto"])
     .default("f32")
     .describe("`mixed` has f16 activations, with f32 sums and weights. `auto` is `mixed` where the device has it."),
-  checkpointEvery: z.int().positive().optional().describe("Steps between checkpoints. By default, one pass."),
+  checkpointEvery: z
+    .int()
+    .positive()
+    .optional()
+    .describe("Steps between checkpoints. By default one pass, unless the data is followed."),
   checkpointSeconds: z
     .number()
     .positive()
     .optional()
-    .describe("The most seconds between checkpoints. By default 600, unless `checkpointEvery` is set."),
+    .describe(
+      "The most seconds between checkpoints. By default 600, or 60 under `data.follow`, unless `checkpointEvery` is set.",
+    ),
+  publishSeconds: z
+    .number()
+    .positive()
+    .optional()
+    .describe(
+      "The seconds between [publications](streaming.md#publishing) of the model while it trains. Under `data.follow`, by default 60.",
+    ),
   keepCheckpoints: z.int().positive().max(1000).default(2).describe("The latest checkpoints kept during a run."),
   best: z
     .string()

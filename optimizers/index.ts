@@ -29,3 +29,4 @@ export { LbfgsSearch, type SearchState, searchStateSchema } from "./quasi-newton
 export { isLinear, isQuasiNewton, isSolver, methodSchema, nameOfMethod, stepRuleOf } from "./method.js";
 export type { Method, PassObjective } from "./method.js";
 export { broadcast, type SliceGroup, sumOverSlices, TERMS_IN_CALL } from "./slices.js";
+export type { RowChanges } from "./tables/changes.js";

@@ -20,6 +20,7 @@ export {
   type RecoveryState,
   type StatePiece,
   type StepAction,
+  stepActions,
   type TrainerUpdater,
   type Vector,
 } from "./updater.js";

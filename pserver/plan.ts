@@ -39,6 +39,7 @@ export interface ServerPlan extends SharedPlan {
   readonly seed: number;
   readonly bf16: boolean;
   readonly isFragmented?: boolean;
+  readonly isStream?: boolean;
   /** Set if the servers go on with the state that they hold: see `HeldState`. */
   readonly heldSquaredNorms?: Uint8Array;
   /** For an asynchronous job: the most steps by which a gradient may be stale, and whether trainers wait to keep that. */

@@ -6,6 +6,7 @@ import { SparseTable } from "../optimizers/index.js";
 import type {
   Clock,
   FoundRows,
+  RowChanges,
   RowStore,
   ShardNumber,
   TableConfig,
@@ -42,6 +43,8 @@ export interface Tables {
   write(store: string, entries: Entries, rows: Float32Array): Promise<void>;
   /** A hash table's keys and scores, in an order that depends on nothing but the keys. */
   entries(store: string): AsyncIterable<Entries>;
+  /** The keys whose rows have changed or gone since the last call, between steps. The first call only starts the count. */
+  changes(table: string): AsyncIterable<RowChanges>;
   /** One for each shard. */
   usage(store: string): Promise<Usage[]>;
   /** Has servers begin to save the tables and some dense `vectors`, if they all can. `lock` is the text of the run folder's lock. */
@@ -136,6 +139,11 @@ export class LocalTables implements Tables {
 
   entries(store: string): AsyncIterable<Entries> {
     return this.#stores.get(store)!.entries();
+  }
+
+  async *changes(table: string): AsyncGenerator<RowChanges> {
+    const { changes } = this.byName.get(table)!;
+    for (let page = 0; page < changes.pages; page++) yield await this.inTurn(() => changes.take(page));
   }
 
   async usage(store: string): Promise<Usage[]> {

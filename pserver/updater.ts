@@ -15,7 +15,7 @@ import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";
 
 /** What should follow a step, from the weakest request to the strongest. */
-export const stepActions = ["CONTINUE", "CHECKPOINT", "STOP"] as const;
+export const stepActions = ["CONTINUE", "PUBLISH", "CHECKPOINT", "STOP"] as const;
 export type StepAction = (typeof stepActions)[number];
 
 export const strongestAction = (requests: readonly StepAction[]): StepAction =>

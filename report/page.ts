@@ -40,7 +40,7 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: ReportSnaps
       name,
       score === null ? "undefined" : formatValue(score),
     ]),
-    ["passes", `${formatCount(pass)} of ${formatCount(passes)}`],
+    ["passes", formatCount(pass) + (Number.isFinite(passes) ? ` of ${formatCount(passes)}` : "")],
     ...(bestPass ? [["best pass", formatCount(bestPass)]] : []),
     ["steps", formatCount(step)],
   ];

@@ -5,7 +5,11 @@ import { compile } from "json-schema-to-typescript";
 import { readJson, root } from "./tools.mjs";
 
 /** The keys that hold code, which JSON Schema cannot describe. `defineLayer` and `defineCost` fill in `code`. */
-const CODE_TYPES = { reader: "(file: string) => unknown", code: "(...args: never[]) => unknown" };
+const CODE_TYPES = {
+  reader:
+    "(file: string, stream: { position: unknown; mark(position: unknown): void; signal: AbortSignal }) => unknown",
+  code: "(...args: never[]) => unknown",
+};
 
 /** The parts of the job's schema that become named types, each with its description. */
 function namedSchemas(job) {

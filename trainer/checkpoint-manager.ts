@@ -1,9 +1,11 @@
 // What trainer 0 saves in the run's folder: checkpoints, the best pass, and at the end the tested model.
 
 import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
+import type { Segment } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
 import { loadWeights, notFiniteError, testFilesOf } from "../inference/index.js";
+import { publishSecondsOf } from "../job/index.js";
 import { stepRuleOf } from "../optimizers/index.js";
 import { LocalTables } from "../pserver/index.js";
 import { AveragedStatistics } from "./averaged-statistics.js";
@@ -11,12 +13,15 @@ import { CheckpointWriter } from "./checkpoint-writer.js";
 import type { Evaluation } from "./evaluation.js";
 import type { ModelState } from "./model-state.js";
 import type { Replica } from "./process.js";
+import { Publisher } from "./publisher.js";
 import type { Steps } from "./steps.js";
 import { Validation } from "./validation.js";
 
 export class CheckpointManager {
   /** Absent if the job has no validation data. */
   readonly validation?: Validation;
+  /** Absent if the job does not publish, and until `begin`. */
+  publisher?: Publisher;
   readonly #writer: CheckpointWriter;
   readonly #averaged?: AveragedStatistics;
 
@@ -41,22 +46,52 @@ export class CheckpointManager {
     if (!isResumed) await this.save(0, []);
     await this.flush();
     await this.folder.begin(this.#metadata.job, this.steps.position.pass);
-    await this.folder.recordBadRows(this.replica.data.badRows);
+    await this.folder.recordBadRows(this.replica.data.badRows, this.replica.initial.stream?.faults);
+    const { folder, replica, state, steps } = this;
+    const seconds = publishSecondsOf(replica.job);
+    if (seconds) this.publisher = await Publisher.open(folder, replica, state, seconds, steps.position.step);
+    if (steps.stream) steps.stream.plan.onSegment = (segment) => this.#takeSegment(segment);
+  }
+
+  async #takeSegment(segment: Segment): Promise<void> {
+    const { folder } = this;
+    const faults = segment.faults.map((fault) => fault.replaceAll("\n", " "));
+    await this.state.addIds(segment.ids);
+    if (faults.length === 0) return;
+    await folder.recordBadRows(faults, segment.state().faults - faults.length);
+    this.replica.events.note(
+      faults.length === 1
+        ? `Skipped: ${faults[0]}`
+        : `Bad rows skipped: ${faults.length}, listed in ${folder.badRowsFile}. The first: ${faults[0]}`,
+    );
+  }
+
+  publish(): Promise<void> {
+    const { position } = this.steps;
+    return this.replica.phases.during("checkpoint", () =>
+      this.#withModel(() => this.publisher!.publish(this.#metadata, position)),
+    );
+  }
+
+  /** Runs `work` while the machine holds the model's weights, which may be an average. */
+  async #withModel<T>(work: () => Promise<T>): Promise<T> {
+    const { updater, position } = this.steps;
+    await updater.apply();
+    const restoreStatistics = await this.#averaged?.apply(position.pass);
+    const result = await work();
+    restoreStatistics?.();
+    await updater.restore();
+    return result;
   }
 
   /** Scores the pass that has just ended, and keeps its weights if they are the best so far. */
   async validate(): Promise<Scores | undefined> {
     const { validation, state } = this;
-    const { updater, position } = this.steps;
+    const { position } = this.steps;
     if (!validation) return undefined;
-    return this.replica.phases.during("test", async () => {
-      await updater.apply();
-      const restoreStatistics = await this.#averaged?.apply(position.pass);
-      const scores = await validation.evaluate(position.pass, () => state.stateDict("model", position));
-      restoreStatistics?.();
-      await updater.restore();
-      return scores;
-    });
+    const evaluate = (): Promise<Scores> =>
+      validation.evaluate(position.pass, () => state.stateDict("model", position));
+    return this.replica.phases.during("test", () => this.#withModel(evaluate));
   }
 
   /** Resolves when the tensors have been read, which may be before they are on disk. */
@@ -72,6 +107,8 @@ export class CheckpointManager {
       earlierSteps,
       scheduleStart,
       rowSpan,
+      publication: this.publisher?.at(position.step),
+      stream: this.steps.stream?.plan.state,
       passCost,
       lossScale: await this.steps.lossScale(),
       outerSteps: updater.outer?.steps,
@@ -151,7 +188,7 @@ export class CheckpointManager {
     return {
       job: { ...job, cluster: { ...job.cluster, slices } },
       encoding,
-      longest: train.longest,
+      longest: this.steps.stream?.plan.longest ?? train.longest,
       formulas: network.formulaDigests,
     };
   }

@@ -1,34 +1,58 @@
 // Chooses a trainer's kind of step and its updater, by the job's optimizer and mode.
 
 import { isDeepStrictEqual } from "node:util";
+import { isStream } from "../data/index.js";
 import { UNSCALED } from "../optimizers/index.js";
 import { compileTraining } from "../gradientmachine/index.js";
 import { ItemCounts } from "../inference/index.js";
 import { isLinear, isQuasiNewton } from "../optimizers/index.js";
-import { AsyncRemoteUpdater, createQuasiNewtonUpdater, LocalUpdater, modes, type Tables } from "../pserver/index.js";
+import {
+  AsyncRemoteUpdater,
+  createQuasiNewtonUpdater,
+  LocalUpdater,
+  modes,
+  type ProcessGroup,
+  type Tables,
+} from "../pserver/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
 import { FullBatchSteps, GradientSteps } from "./gradient-steps.js";
 import { createBoosterUpdater } from "./linear/updater.js";
-import { assignSlices, sharedPlan, stepRowsOf } from "./pass-plan.js";
+import { assignSlices, type DataPlan, sharedPlan, type SliceAssignment, stepRowsOf } from "./pass-plan.js";
 import type { Replica } from "./process.js";
+import { ProgressiveValidation } from "./progressive-validation.js";
 import { RecoveryReporter } from "./recovery-state.js";
 import { PrefetchingLoader } from "./slice-loader.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
+import { StreamPlan } from "./stream-plan.js";
+
+async function planPass(replica: Replica, assignment: SliceAssignment, group: ProcessGroup): Promise<DataPlan> {
+  const { job, data, network } = replica;
+  const { train: dataset, digest } = data;
+  if (isSplit(job)) return { ...(await planSplitPass(replica, assignment, group)), dataset };
+  return { ...sharedPlan(dataset.count, stepRowsOf(job), assignment, network.retrieval?.groupRows), dataset, digest };
+}
 
 export async function createSteps(replica: Replica, cluster: ClusterContext): Promise<Steps> {
   const { job, data, network, initial, machine, rank } = replica;
   const { train, optimizer } = job;
   const { group, position, earlierSteps, scheduleStart } = cluster;
   const assignment = assignSlices(job, rank, cluster.slices);
-  const plan = isSplit(job)
-    ? await planSplitPass(replica, assignment, group)
-    : {
-        ...sharedPlan(data.train.count, stepRowsOf(job), assignment, network.retrieval?.groupRows),
-        digest: data.digest,
-      };
-  const config = { plan, assignment, group, position, cost: rank === 0 ? (cluster.held ?? initial).passCost : 0 };
+  const followed =
+    isStream(job.data) && replica.request.out && (await StreamPlan.open(replica, assignment, group, position.batch));
+  const plan = followed || (await planPass(replica, assignment, group));
+  const stream = followed
+    ? { plan: followed, validation: new ProgressiveValidation(replica, followed, group) }
+    : undefined;
+  const config = {
+    plan,
+    stream,
+    assignment,
+    group,
+    position,
+    cost: rank === 0 ? (cluster.held ?? initial).passCost : 0,
+  };
   const sliceGroup = { ...assignment, sum: (values: readonly number[]) => group.allReduce(values) };
   if (isLinear(optimizer))
     return new Steps(await createBoosterUpdater(replica, optimizer, cluster, plan, sliceGroup), config);
@@ -41,8 +65,9 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     isAlone: isAlone && assignment.slices === 1,
     inBuckets: !isAlone && !mode.hasLocalWeights && !isQuasiNewton(optimizer),
     longest: data.train.longest,
+    mayGrow: plan.isStream,
     rows: plan.capacity,
-    shareOf: network.retrieval && (await ItemCounts.of(network, data.train.pieces())).shareOf,
+    shareOf: network.retrieval && (stream?.plan ?? (await ItemCounts.of(network, data.train.pieces()))).shareOf,
   });
   // Under `auto`, a run may go on in the other precision, to which its loss scale means nothing.
   const isScaleKept =
@@ -66,6 +91,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
     seed: train.seed,
     earlierSteps,
     scheduleStart,
+    isStream: plan.isStream,
     wire,
     pullEarly,
     period,
@@ -78,7 +104,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   if (updater instanceof AsyncRemoteUpdater)
     return new AsyncSteps(updater, { ...config, group: GROUP_OF_ONE }, replica, step);
   const tables: Tables = updater.tables;
-  const prefetches = tables.prefetch && step.lookups.length > 0 && plan.cut(0).slices.length > 0;
+  const prefetches = tables.prefetch && step.lookups.length > 0 && assignment.rank < assignment.slices;
   const loader = prefetches ? new PrefetchingLoader(replica, plan, step, tables) : undefined;
   return new GradientSteps(
     updater,

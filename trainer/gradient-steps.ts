@@ -53,9 +53,12 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     const denominators = await this.denominatorsFor(batch);
 
     await super.computeGradients(position);
-    const lastSlice = this.plan.cut(position.batch).slices.at(-1)?.slice;
+    await this.stream?.validation.startBatch();
+    const { first, slices } = this.plan.cut(position.batch);
+    const lastSlice = slices.at(-1)?.slice;
     if (lastSlice === undefined) this.#report(position);
     for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
+      await this.stream?.validation.observe(rows, first + firstRow);
       const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
       await training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled);
       loader.onSliceRun();
@@ -132,7 +135,7 @@ export class FullBatchSteps extends GradientSteps {
     const { training } = this;
     if (!training.network.weighsRows) return undefined;
     const totals = training.network.objectives.map(() => 0);
-    for await (const { values, count } of this.replica.data.train.pieces())
+    for await (const { values, count } of this.plan.dataset.pieces())
       training.network.totals(values, rowOrder(count)).forEach((total, i) => (totals[i] += total));
     const all = await this.addOthersTotals(totals);
     if (all.every((total) => total === 0)) throw new UsageError("data.train: every row has a weight of 0");

@@ -47,7 +47,7 @@ export class MetricsLogger {
     } else if (event.event === "pass") {
       this.steps.takeRecentCost();
       const { job, initial } = this.replica;
-      this.#log(event.step, [...scalarsOfPass(job.optimizer, event, initial.scheduleStart), ...this.#takeSpeed()]);
+      this.#log(event.step, [...scalarsOfPass(job.optimizer, event, initial.scheduleStart), ...this.#takeSpeed(event)]);
       this.#report.labelPredictions(`validation data, pass ${event.pass}`);
     } else if (event.event === "done") {
       this.#report.ending = { state: "finished", test: event.test, bestPass: event.bestPass };
@@ -94,12 +94,13 @@ export class MetricsLogger {
   }
 
   /** Returns the rate of rows since the last call, without the time of checkpoints and tests. */
-  #takeSpeed(): Scalars {
+  #takeSpeed(pass?: PassEvent): Scalars {
     const { position, plan } = this.steps;
     const { phases } = this.replica;
     const { host, device, wire, waiting } = phases.since(this.#speedMark.phases);
     const steps = position.step - this.#speedMark.step;
     this.#speedMark = { step: position.step, phases: phases.read() };
+    if (plan.isStream) return scalarsOf("train", { rowsPerSecond: pass && pass.rows! / pass.seconds });
     return scalarsOf("train", {
       rowsPerSecond: (1000 * steps * (plan.rows / plan.batches)) / (host + device + wire + waiting),
     });

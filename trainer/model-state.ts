@@ -1,6 +1,7 @@
 // Trainer 0's view of all the run's tensors, wherever they live: it loads the first ones, and lists them for saving.
 
 import {
+  changedTensors,
   countRows,
   currentBuffers,
   currentState,
@@ -11,8 +12,9 @@ import {
   tableTensors,
 } from "../checkpoint/index.js";
 import type { SavedKind, ShardManifest } from "../checkpoint/index.js";
+import type { LoadedData } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
-import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf } from "../optimizers/index.js";
+import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf, type TableConfig } from "../optimizers/index.js";
 import type { TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
 import type { Replica } from "./process.js";
@@ -37,7 +39,8 @@ const NO_SHARDS =
   "run's folder, which `scull pserver --out` names";
 
 export class ModelState {
-  readonly #texts: KeyTexts[] = [];
+  /** By hash table. */
+  readonly #texts = new Map<string, KeyTexts>();
   readonly #slots: readonly string[];
   #hasAskedServers = false;
 
@@ -55,7 +58,7 @@ export class ModelState {
     const source = { ...initial, seed: job.train.seed, tableStep: initial.earlierSteps + initial.position.step };
     for (const [i, table] of network.layout.tables.entries()) {
       if (!isHeld) await loadTable(tables, table, network.tables[i], job, source);
-      if (table.capacity) this.#texts.push(await KeyTexts.gather(network.tables[i], data, initial.tensors));
+      if (table.capacity) this.#texts.set(table.name, await KeyTexts.gather(network.tables[i], data, initial.tensors));
     }
     if (isHeld) return this.updater.start();
     // A new run prunes anew, so that it may prune more than the one that it starts from. Its outer optimizer is new too.
@@ -91,7 +94,7 @@ export class ModelState {
   }
 
   /** Lists the tensors that a file of this kind holds, but for any in shards. They must be read before the next batch. */
-  async stateDict(kind: SavedKind, clock: Clock, hasShards = false): Promise<TensorSource[]> {
+  async stateDict(kind: SavedKind, clock: Clock, hasShards = false, isBase = false): Promise<TensorSource[]> {
     const { job, network, machine } = this.replica;
     const { tables, isDenseOnServers } = this.updater;
     const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
@@ -101,8 +104,40 @@ export class ModelState {
         : currentState(machine, clock.step, kind === "checkpoint" ? optimizer : undefined);
     for (const table of hasShards ? [] : network.layout.tables)
       sources.push(...(await tableTensors(tables, table, job, kind, clock)));
-    for (const texts of this.#texts) sources.push(await texts.tensor(tables));
+    for (const texts of this.#texts.values()) sources.push(await texts.tensor(tables, isBase));
     return sources;
+  }
+
+  /** Takes the ids of a stream's next rows. */
+  async addIds(ids: LoadedData["ids"]): Promise<void> {
+    for (const texts of this.#texts.values()) await texts.extend(ids, this.updater.tables);
+  }
+
+  /** Makes the next `delta` start from the present state. */
+  async trackChanges(): Promise<void> {
+    for (const { name } of this.#trainedTables) for await (const _ of this.updater.tables.changes(name));
+  }
+
+  /** A model's tensors, for a base that is to be published. */
+  base(clock: Clock): Promise<TensorSource[]> {
+    return this.stateDict("model", clock, false, true);
+  }
+
+  /** The tensors of a delta since the last one, and the tables among them. They must be read before the next batch. */
+  async delta(clock: Clock): Promise<{ tables: string[]; tensors: TensorSource[] }> {
+    const { network, machine } = this.replica;
+    const tensors: TensorSource[] = currentState(machine, clock.step).filter(
+      ({ name }) => !network.frozen.some((one) => one.name === name),
+    );
+    for (const table of this.#trainedTables) {
+      const changed = await changedTensors(this.updater.tables, table, clock);
+      tensors.push(...changed.tensors, ...[this.#texts.get(table.name)?.unpublished(changed.keys) ?? []].flat());
+    }
+    return { tables: this.#trainedTables.map(({ name }) => name), tensors };
+  }
+
+  get #trainedTables(): TableConfig[] {
+    return this.replica.network.layout.tables.filter(({ frozen }) => !frozen);
   }
 
   async #bytesIn(stores: ShardManifest["stores"], vectors: readonly string[]): Promise<number> {

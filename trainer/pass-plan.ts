@@ -1,6 +1,7 @@
 // Cuts a pass into batches, and each batch into the slices that the trainers share.
 
 import { ceilDiv, range } from "../compute/index.js";
+import type { Dataset } from "../data/index.js";
 import { type Job, slicesIn } from "../job/index.js";
 import { evenShare, isLinear, type Span } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
@@ -31,7 +32,15 @@ export interface PassPlan {
   readonly capacity: number;
   /** Whether other trainers hold rows of a batch that this one does not. */
   readonly isSplit: boolean;
+  /** Whether the next pass has other rows, which are not known yet. */
+  readonly isStream?: boolean;
   cut(batch: number): BatchCut;
+}
+
+/** A plan with this trainer's rows. `digest` stands for those of all trainers. */
+export interface DataPlan extends PassPlan {
+  readonly dataset: Dataset;
+  readonly digest: string;
 }
 
 /** The most rows in a slice, which holds whole groups of `groupRows`. */

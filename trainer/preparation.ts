@@ -2,7 +2,7 @@
 
 import { adaptInitialState, checkDigest, FRESH_STATE, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
 import type { InitialState } from "../checkpoint/index.js";
-import { type Encoding, loadData, type LoadedData, openSharedData } from "../data/index.js";
+import { type Encoding, isStream, loadData, type LoadedData, openSharedData } from "../data/index.js";
 import type { Constraint, Network } from "../gradientmachine/index.js";
 import { buildJobNetwork, checkFormulas, checkSolver, inputRoles, refuseFaults, slicesIn } from "../job/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
@@ -61,7 +61,12 @@ export class Preparer {
         ? await openSharedData(inherited.sharedData, inherited.fd)
         : await loadData(job, { seed, encoding, rowSpan, uses, constrain, shard, onRead }));
       if (!shard) checkDigest(initial, data.digest);
-      const network = networkFor(data.encoding, shard ? undefined : data.train.count);
+      const network = networkFor(data.encoding, shard || isStream(job.data) ? undefined : data.train.count);
+      if (isStream(job.data) && stepRuleOf(job.optimizer).average && network.runningStatistics.length > 0)
+        throw document.error(
+          ["optimizer", "average"],
+          "batchNorm's statistics for averaged weights need a pass over all the rows, which data.follow does not keep",
+        );
       if (initial.run === undefined && request.out?.reuse !== "resume") refuseFaults(document, network);
       checkFormulas(request.launcher?.formulas ?? initial.formulas ?? {}, network);
       checkSolver(document, network);

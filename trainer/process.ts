@@ -3,6 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { type FolderLock, loadTensors, RunFolder } from "../checkpoint/index.js";
 import { type Precision, precisionOn, openDevice } from "../compute/index.js";
+import { isStream } from "../data/index.js";
 import { GradientMachine } from "../gradientmachine/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import type { RankAssignment } from "../pserver/index.js";
@@ -51,8 +52,10 @@ export class TrainerProcess {
     const asked = rank === 0 ? resumeIfSupervised(this.request) : this.request;
     const { out } = asked;
     const folder = out && rank === 0 ? new RunFolder(out.path) : undefined;
-    // Other ranks need no checkpoint, but take it in place of --init, whose file the run may have replaced by now.
-    const readsFolder = out && this.runId !== undefined && (rank === 0 || asked.init !== undefined);
+    // Other ranks need no checkpoint, but take it in place of --init, whose file the run may have replaced by now,
+    // and for the encoding of a stream, whose first files may be gone.
+    const needsFolder = rank === 0 || asked.init !== undefined || isStream(this.document.value.data);
+    const readsFolder = out && this.runId !== undefined && needsFolder;
     const isRecovery = readsFolder === true && (await new RunFolder(out.path).savedRunId()) === this.runId;
     const request: TrainerRequest = isRecovery
       ? { ...asked, out: { ...out, reuse: "resume" }, init: undefined }

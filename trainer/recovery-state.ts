@@ -3,6 +3,7 @@
 
 import type { Position } from "../checkpoint/index.js";
 import { assign, type Program, Variable } from "../compute/index.js";
+import { isStream } from "../data/index.js";
 import type { Job } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
 import type { RecoveryState } from "../pserver/index.js";
@@ -12,9 +13,11 @@ import type { Replica } from "./process.js";
 
 const sizeOf = (variables: readonly Variable[]): number => variables.reduce((sum, { size }) => sum + size, 0);
 
-/** On a bf16 wire and in the other modes, each trainer has state that is lost with it. */
-export function keepsAllOnServers({ cluster, optimizer }: Job): boolean {
-  return cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && cluster.restarts > 0;
+/** On a bf16 wire and in the other modes, each trainer has state that is lost with it, as trainer 0 has the order of a stream. */
+export function keepsAllOnServers({ cluster, optimizer, data }: Job): boolean {
+  return (
+    cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && !isStream(data) && cluster.restarts > 0
+  );
 }
 
 export class RecoveryReporter {

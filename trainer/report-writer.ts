@@ -4,6 +4,7 @@ import { basename, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { RunFolder } from "../checkpoint/index.js";
 import { type Decisions, type Objective, outlineOf } from "../gradientmachine/index.js";
+import { passesOf } from "../job/index.js";
 import { nameOfMethod } from "../optimizers/index.js";
 import {
   addPoint,
@@ -125,7 +126,7 @@ export class ReportWriter {
       trainers: job.cluster.trainers,
       optimizer: nameOfMethod(job.optimizer),
       rows: plan.rows,
-      passes: job.train.passes,
+      passes: passesOf(job),
       pass: position.pass,
       step: position.step,
       firstStep: this.#start.step,

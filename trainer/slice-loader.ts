@@ -9,7 +9,7 @@ import { plateauPatienceOf } from "../job/index.js";
 import { subarrayOf, type TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
 import { inBackground } from "../util/index.js";
-import type { BatchCut, PassPlan } from "./pass-plan.js";
+import type { BatchCut, DataPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 
 export interface Slice {
@@ -37,7 +37,7 @@ export class SliceLoader {
   /** Slices take turns in `buffers`. */
   constructor(
     protected readonly replica: Replica,
-    protected readonly plan: PassPlan,
+    protected readonly plan: DataPlan,
     buffers = 1,
   ) {
     this.#buffers = Array.from({ length: buffers }, () => new BatchBuffer(plan.capacity));
@@ -55,9 +55,9 @@ export class SliceLoader {
   async settle(): Promise<void> {}
 
   protected async pick({ pass, batch }: Position): Promise<LoadedBatch<Iterable<Slice>>> {
-    const { job, data, network } = this.replica;
+    const { job, network } = this.replica;
     const { first, end, batchRows, slices } = this.plan.cut(batch);
-    const { source, rows } = await data.train.pick(
+    const { source, rows } = await this.plan.dataset.pick(
       job.train.shuffle ? { seed: job.train.seed, pass } : undefined,
       first,
       end,
@@ -86,16 +86,16 @@ interface PreparedSlice extends Slice {
 /** For a trainer that has slices, and takes every batch in order. A failure shows when its slice is needed. */
 export class PrefetchingLoader extends SliceLoader {
   readonly #thread = new NumberingThread();
-  #source?: AsyncGenerator<PreparedSlice, never>;
-  /** The slice in use, or about to be, and the one after it. */
-  readonly #queue: Promise<PreparedSlice>[] = [];
+  #source?: AsyncGenerator<PreparedSlice, undefined>;
+  /** The slice in use, or about to be, and the one after it, of which a stream's pass has none at its end. */
+  readonly #queue: Promise<PreparedSlice | undefined>[] = [];
   /** Whether the next slice's rows have been pulled. */
   #pulled?: Promise<boolean>;
   #position!: Position;
 
   constructor(
     replica: Replica,
-    plan: PassPlan,
+    plan: DataPlan,
     private readonly training: TrainingStep,
     private readonly tables: Tables,
   ) {
@@ -104,17 +104,22 @@ export class PrefetchingLoader extends SliceLoader {
   }
 
   override async load(position: Position): Promise<LoadedBatch> {
+    if (!this.#source || (this.plan.isStream && position.pass > this.#position.pass)) {
+      this.#source = this.#prepareFrom(position);
+      this.#queue.length = 0;
+    }
     this.#position = position;
-    this.#source ??= this.#prepareFrom(position);
     this.#fillQueue();
-    const { batch } = await this.#queue[0];
+    const { batch } = (await this.#queue[0])!;
     return { ...batch, slices: this.#take(this.plan.cut(position.batch).slices.length) };
   }
 
   /** The slice that has run needs its lookups' rows no longer. */
   override onSliceRun(): void {
     const { pass, plateaus } = this.#position;
-    const pull = async ({ lookups, position }: PreparedSlice): Promise<boolean> => {
+    const pull = async (next?: PreparedSlice): Promise<boolean> => {
+      if (!next) return false;
+      const { lookups, position } = next;
       // Rows are read with the decay that they have missed, at a rate that the coming validation may lower.
       if (position.pass > pass && plateauPatienceOf(this.replica.job)) return false;
       await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, { ...position, plateaus })));
@@ -130,7 +135,7 @@ export class PrefetchingLoader extends SliceLoader {
   async *#take(count: number): AsyncGenerator<Slice> {
     for (let taken = 0; taken < count; taken++) {
       const [slice, isPulled] = await Promise.all([this.#queue[0], this.#pulled]);
-      yield { ...slice, isPulled };
+      yield { ...slice!, isPulled };
       void this.#queue.shift();
       this.#fillQueue();
     }
@@ -140,7 +145,7 @@ export class PrefetchingLoader extends SliceLoader {
     while (this.#queue.length < 2) this.#queue.push(inBackground(this.#source!.next().then(({ value }) => value)));
   }
 
-  async *#prepareFrom(position: Position): AsyncGenerator<PreparedSlice, never> {
+  async *#prepareFrom(position: Position): AsyncGenerator<PreparedSlice, undefined> {
     for (;;) {
       const batch = await this.pick(position);
       for (const slice of batch.slices) {
@@ -150,6 +155,7 @@ export class PrefetchingLoader extends SliceLoader {
       }
       const { step, pass } = position;
       const isLast = position.batch + 1 === this.plan.batches;
+      if (isLast && this.plan.isStream) return;
       position = { step: step + 1, pass: pass + Number(isLast), batch: isLast ? 0 : position.batch + 1 };
     }
   }

@@ -3,11 +3,14 @@
 import type { Position } from "../checkpoint/index.js";
 import { UNSCALED } from "../optimizers/index.js";
 import type { ProcessGroup, StepAction, TrainerUpdater } from "../pserver/index.js";
-import type { PassPlan, SliceAssignment } from "./pass-plan.js";
+import type { DataPlan, SliceAssignment } from "./pass-plan.js";
+import type { ProgressiveValidation } from "./progressive-validation.js";
+import type { StreamPlan } from "./stream-plan.js";
 
 export interface StepsConfig {
-  /** Its `digest` stands for the training rows of all trainers. */
-  readonly plan: PassPlan & { readonly digest: string };
+  readonly plan: DataPlan;
+  /** Under `data.follow`: that plan, and the scores of its batches. */
+  readonly stream?: { readonly plan: StreamPlan; readonly validation: ProgressiveValidation };
   readonly assignment: SliceAssignment;
   /** The trainers that take these steps together. */
   readonly group: ProcessGroup;
@@ -22,6 +25,7 @@ export const STEPS_BETWEEN_READS = 128;
 /** This base class computes no gradient, which suits an updater that holds the rows itself. */
 export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
   readonly plan: StepsConfig["plan"];
+  readonly stream: StepsConfig["stream"];
   readonly assignment: SliceAssignment;
   readonly group: ProcessGroup;
   position: Position;
@@ -34,6 +38,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
     config: StepsConfig,
   ) {
     this.plan = config.plan;
+    this.stream = config.stream;
     this.assignment = config.assignment;
     this.group = config.group;
     this.position = config.position;
@@ -60,6 +65,7 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
     const isAccepted = await this.updater.finishPass();
     this.position = { ...this.position, pass: this.position.pass + 1, batch: 0 };
     this.takenCost = 0;
+    await this.stream?.plan.endPass();
     return isAccepted;
   }
 

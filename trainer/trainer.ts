@@ -2,7 +2,7 @@
 
 import { ceilDiv, HeapFullError, product } from "../compute/index.js";
 import type { Scores } from "../gradientmachine/index.js";
-import { isOutOfPatience, plateauPatienceOf } from "../job/index.js";
+import { isOutOfPatience, passesOf, plateauPatienceOf } from "../job/index.js";
 import { DivergenceError } from "../optimizers/index.js";
 import { barrier, type StepAction } from "../pserver/index.js";
 import { learningRateAt } from "../report/index.js";
@@ -23,6 +23,8 @@ import type { Steps } from "./steps.js";
 import { timeSteps } from "./timing.js";
 
 const CHECKPOINT_SECONDS = 600;
+/** A stream's passes have no checkpoints of their own. */
+const STREAM_CHECKPOINT_SECONDS = 60;
 const PROGRESS_INTERVAL_MS = 100;
 
 export class Trainer {
@@ -90,29 +92,41 @@ export class Trainer {
     await steps.updater.startPass();
     for (;;) {
       this.#check();
+      const waiting = steps.stream?.plan.isWaiting ? steps.stream.plan : undefined;
+      const requested = this.#requestedAction(waiting !== undefined);
       // State that is recovered from the servers may be at a pass's last batch, before `finishPass` has run.
-      const action = steps.isPassOver ? "CONTINUE" : await steps.step(this.#requestedAction());
+      const action = await (waiting ? waiting.wait(requested) : steps.isPassOver ? "CONTINUE" : steps.step(requested));
       const { step, pass, batch } = steps.position;
-      if (performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
+      if (!waiting && performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
         progressMs = performance.now();
         events.emit({ event: "progress", pass: pass + 1, batch, batches: steps.plan.batches, step });
       }
-      this.#logger?.onStep();
+      if (!waiting) this.#logger?.onStep();
 
-      const { isPassOver } = steps;
-      if (isPassOver || action !== "CONTINUE") await this.#takeCost();
+      const isPassOver = !waiting && steps.isPassOver;
+      const saves = action === "CHECKPOINT" || action === "STOP";
+      if (isPassOver || saves) await this.#takeCost();
       const isAccepted = isPassOver && (await this.#finishPass(passStartMs));
-      if (isPassOver) passStartMs = performance.now();
+      if (isPassOver || waiting) passStartMs = performance.now();
       const isFinished = await this.#isFinished();
-      if (action !== "CONTINUE" || isFinished || (isAccepted && !job.train.checkpointEvery)) await this.#checkpoint();
+      if (action !== "CONTINUE" && !isFinished) await this.#publishIfDue(action, waiting !== undefined);
+      if (saves || isFinished || (isAccepted && !job.train.checkpointEvery && !steps.stream)) await this.#checkpoint();
       if (isFinished) return true;
       if (action === "STOP") {
         await this.#awaitCheckpoint();
         return false;
       }
       if (action === "CHECKPOINT") await cluster.regroupIfWanted?.(steps.group, step, () => this.#awaitCheckpoint());
-      if (steps.position.batch === 0) await steps.updater.startPass();
+      if (isPassOver) await steps.updater.startPass();
     }
+  }
+
+  /** Only trainer 0 publishes. The others cannot finish another step meanwhile. */
+  async #publishIfDue(action: StepAction, isIdle: boolean): Promise<void> {
+    const publisher = this.#checkpoints?.publisher;
+    const { step } = this.steps.position;
+    if (action === "STOP" ? publisher?.isBehind(step) : publisher?.isDue(step, isIdle))
+      await this.#checkpoints!.publish();
   }
 
   async #takeCost(): Promise<void> {
@@ -124,28 +138,36 @@ export class Trainer {
     }
   }
 
-  #requestedAction(): StepAction {
-    const requested = this.cluster.requestedAction();
+  /** What this trainer wants after the next step or, if it `isIdle`, now. */
+  #requestedAction(isIdle: boolean): StepAction {
+    const { position, stream } = this.steps;
+    const step = position.step + Number(!isIdle);
+    const canSave = isIdle || stream?.plan.canSaveWithin !== false;
+    const requested = canSave ? this.cluster.requestedAction() : "CONTINUE";
     if (requested !== "CONTINUE" || this.replica.rank > 0) return requested;
-    const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : CHECKPOINT_SECONDS } =
+    const usualSeconds = stream ? STREAM_CHECKPOINT_SECONDS : CHECKPOINT_SECONDS;
+    const { checkpointEvery: every = Infinity, checkpointSeconds = every < Infinity ? Infinity : usualSeconds } =
       this.replica.job.train;
     const isDue =
-      Math.floor((this.steps.position.step + 1) / every) > Math.floor(this.#saved.step / every) ||
+      Math.floor(step / every) > Math.floor(this.#saved.step / every) ||
       performance.now() - this.#saved.atMs >= 1000 * checkpointSeconds;
-    return isDue ? "CHECKPOINT" : "CONTINUE";
+    if (isDue && canSave && step > this.#saved.step) return "CHECKPOINT";
+    return this.#checkpoints?.publisher?.isDue(step, isIdle) ? "PUBLISH" : "CONTINUE";
   }
 
   /** Validates and reports the pass, and returns whether it was accepted. */
   async #finishPass(startMs: number): Promise<boolean> {
     const { steps } = this;
+    const { rows } = steps.plan;
     const isAccepted = await steps.finishPass();
     const losses = steps.updater.solverState?.losses;
     this.replica.events.emit({
       event: "pass",
       pass: steps.position.pass,
-      cost: this.#passCost / steps.plan.rows,
+      cost: this.#passCost / rows,
       step: steps.position.step,
       seconds: (performance.now() - startMs) / 1000,
+      ...(steps.stream && { file: steps.stream.plan.source, rows }),
       discarded: steps.takeDiscarded(),
       plateaus: steps.position.plateaus || undefined,
       ...(losses && { ...losses, accepted: isAccepted }),
@@ -171,6 +193,7 @@ export class Trainer {
   }
 
   async #validate(): Promise<Scores | undefined> {
+    if (this.steps.stream) return this.steps.stream.validation.take();
     if (this.#checkpoints) return this.#checkpoints.validate();
     await this.#evaluation!.runAsWorker("validation");
     return undefined;
@@ -178,9 +201,9 @@ export class Trainer {
 
   async #isFinished(): Promise<boolean> {
     const { job, events } = this.replica;
-    const { passes, patience } = job.train;
+    const { patience } = job.train;
     const { position, updater, group } = this.steps;
-    if (position.pass === passes) return true;
+    if (position.pass === passesOf(job) || this.steps.stream?.plan.isOver) return true;
     if (updater.solverState?.isConverged) {
       events.note(`Stopping early: ${job.optimizer.type} makes no more progress`);
       return true;
@@ -236,6 +259,7 @@ export class Trainer {
     if (!folder) return;
     const logger = (this.#logger = await MetricsLogger.open(folder, replica, steps));
     this.#evaluation!.onDecisions = (decisions, head) => logger.onPredictions(decisions, head);
+    if (steps.stream) steps.stream.validation.onDecisions = this.#evaluation!.onDecisions;
     // As the newest subscriber, the folder records a result before anything else shows it.
     replica.onClose(replica.events.subscribe((event) => folder.record(event)));
   }
@@ -262,7 +286,7 @@ export class Trainer {
       processes: [{ role: "trainer", index: rank, pid: process.pid, ...adapter }],
       weights: [...network.parameters, ...network.tables].reduce((count, { shape }) => count + product(shape), 0),
       rows: plan.rows,
-      passes: job.train.passes,
+      passes: passesOf(job),
       pass: position.pass,
       step: position.step,
       out: folder?.path,

@@ -17,15 +17,17 @@ export function resolvePath(argument: string, expected: string, path: unknown): 
 }
 
 /** Returns a copy that can be sent to another process. */
-export function copyOptions(caller: string, options: unknown): object {
+export function copyOptions(caller: string, options: unknown, omitted?: string): object {
   if (typeName(options) !== "Object")
     throw new UsageError(`${caller}: expected an object of options, found ${typeName(options)}`);
-  const copies = Object.entries(options as object).map(([key, value]: [string, unknown]) => {
-    try {
-      return [key, structuredClone(value)] as const;
-    } catch (error) {
-      throw new UsageError(`${caller}: ${key}: expected plain data, but ${(error as Error).message}`);
-    }
-  });
+  const copies = Object.entries(options as object)
+    .filter(([key]) => key !== omitted)
+    .map(([key, value]: [string, unknown]) => {
+      try {
+        return [key, structuredClone(value)] as const;
+      } catch (error) {
+        throw new UsageError(`${caller}: ${key}: expected plain data, but ${(error as Error).message}`);
+      }
+    });
   return Object.fromEntries(copies);
 }

@@ -8,9 +8,10 @@ import { loadPredictor, MAX_TOP, type Predictor } from "../../inference/index.js
 import { checkOptions } from "../../job/index.js";
 import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
+import { follow } from "./follow.js";
 import { MemoryMonitor } from "./memory-monitor.js";
 import { now, REPLACE_ME, timeoutError } from "./messages.js";
-import type { LoadRequest, ModelInfo, PredictRequest, Request } from "./messages.js";
+import type { LoadRequest, ModelInfo, Notice, PredictRequest, Request } from "./messages.js";
 import type { Prediction } from "./types.js";
 
 const loadSchema = z.strictObject({
@@ -21,6 +22,7 @@ const loadSchema = z.strictObject({
   candidates: z.string().optional(),
   seen: z.string().optional(),
   module: z.string().optional(),
+  follow: z.boolean().optional(),
   maxWaitingCalls: z.int().positive().default(4096),
   timeoutMs: z.int().min(1).max(86_400_000).default(60_000),
   releaseAfterMs: z.int().min(1).max(86_400_000).default(30_000),
@@ -46,15 +48,19 @@ let monitor: MemoryMonitor;
 let timeoutMs: number;
 
 /** A message can only fail to be sent if the caller has gone. */
-const send = (message: CallMessage | typeof REPLACE_ME): void => void process.send!(message, () => {});
+const send = (message: CallMessage | Notice): void => void process.send!(message, () => {});
 
 const bytesInUse = (device: Device): number => process.memoryUsage.rss() + device.peakBytes;
 
-async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
+async function load({ dir, options, upTo }: LoadRequest): Promise<ModelInfo> {
   const settings = checkOptions("loadModel", loadSchema, options);
-  const { threads, module, releaseAfterMs, maxWaitingCalls } = settings;
+  const { threads, releaseAfterMs, maxWaitingCalls } = settings;
   const device = await openDevice(settings.device, { threads });
-  model = await loadPredictor(dir, device, module, settings);
+  // The follower meets a broken chain again, and reports it.
+  const onBrokenChain = settings.follow ? (): void => {} : undefined;
+  const { predictor, follower } = await loadPredictor(dir, device, { ...settings, upTo, onBrokenChain });
+  model = predictor;
+  if (settings.follow) void follow(follower, predictor, queue, send);
   monitor = new MemoryMonitor(
     () => bytesInUse(device),
     releaseAfterMs,
@@ -63,7 +69,19 @@ async function load({ dir, options }: LoadRequest): Promise<ModelInfo> {
   timeoutMs = settings.timeoutMs;
   const { columns, joinedColumns, classes, heads, capacity, outputSize } = model;
   const batchRows = Math.min(capacity, Math.ceil(REPLY_VALUES / (settings.candidates ? MAX_TOP / 5 : outputSize)));
-  return { columns, joinedColumns, classes, heads, device: device.kind, batchRows, maxWaitingCalls, timeoutMs };
+  const { step, sequence } = follower.publication ?? {};
+  return {
+    columns,
+    joinedColumns,
+    classes,
+    heads,
+    step,
+    sequence,
+    device: device.kind,
+    batchRows,
+    maxWaitingCalls,
+    timeoutMs,
+  };
 }
 
 async function predict({ rows, first, options }: PredictRequest, deadline: number): Promise<Prediction[]> {

@@ -5,7 +5,7 @@ import { UsageError } from "../errors.js";
 import { copyOptions, resolvePath } from "./arguments.js";
 import { ModelVersion } from "./model-version.js";
 import { RestartableProcess } from "./restartable-process.js";
-import type { LoadedModel, LoadOptions, Prediction } from "./types.js";
+import type { LoadedModel, LoadOptions, ModelEvent, Prediction } from "./types.js";
 
 const MAX_CALL_ROWS = 2 ** 16;
 
@@ -27,9 +27,19 @@ export async function loadModel(dir: string, options: LoadOptions = {}): Promise
     candidates: pathOf("candidates", "the path of a file of items"),
     seen: pathOf("seen", "the path of a file of users and items"),
   };
-  const model = new SwappableModel({ ...copyOptions("loadModel", options), ...paths });
+  const onEvent = options?.onEvent;
+  if (onEvent !== undefined && typeof onEvent !== "function")
+    throw new UsageError("loadModel: onEvent: expected a function");
+  const model = new SwappableModel(
+    { ...copyOptions("loadModel", options, "onEvent"), ...paths },
+    onEvent ?? warnOfNotes,
+  );
   await model.swap(path);
   return model;
+}
+
+function warnOfNotes(event: ModelEvent): void {
+  if (event.event === "note") process.emitWarning(event.message);
 }
 
 class SwappableModel implements LoadedModel {
@@ -39,7 +49,10 @@ class SwappableModel implements LoadedModel {
   #loading?: RestartableProcess;
   #disposal?: Promise<void>;
 
-  constructor(options: LoadOptions) {
+  constructor(
+    options: LoadOptions,
+    private readonly onEvent: (event: ModelEvent) => void,
+  ) {
     this.#options = options;
   }
 
@@ -57,6 +70,10 @@ class SwappableModel implements LoadedModel {
 
   get device(): LoadedModel["device"] {
     return this.#current.process.info.device;
+  }
+
+  get step(): LoadedModel["step"] {
+    return this.#current.process.info.step;
   }
 
   async predict(row: object, options: object = {}): Promise<Prediction> {
@@ -85,7 +102,7 @@ class SwappableModel implements LoadedModel {
   async #replace(dir: string): Promise<void> {
     this.#expectOpen();
     const old: ModelVersion | undefined = this.#current;
-    const next = (this.#loading = new RestartableProcess(dir, this.#options));
+    const next = (this.#loading = new RestartableProcess(dir, this.#options, this.onEvent));
     try {
       await next.start();
       this.#expectOpen();

@@ -1,16 +1,20 @@
 // The messages between a program and its model's process. Each request gets one reply, in order.
 
 import { BusyError } from "../errors.js";
-import type { LoadedModel } from "./types.js";
+import type { LoadedModel, ModelEvent } from "./types.js";
 
 export interface LoadRequest {
   readonly dir: string;
   /** The model's process checks these, and those of a `PredictRequest`. */
   readonly options: unknown;
+  /** For a process that replaces another: the last delta that this had. */
+  readonly upTo?: number;
 }
 
 /** The reply to a `LoadRequest`. */
-export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "heads" | "device"> {
+export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "heads" | "device" | "step"> {
+  /** The sequence number of a published model. */
+  readonly sequence?: number;
   /** The columns that a row may have besides. */
   readonly joinedColumns: readonly string[];
   /** The maximum rows in a request. */
@@ -34,8 +38,11 @@ export interface Request {
   readonly body: Uint8Array;
 }
 
-/** The process sends this unasked, when it holds memory that only its exit can free. */
+/** The process sends this unasked, when it holds memory that only its exit can free, or the folder that it follows has another model. */
 export const REPLACE_ME = "replace";
+
+/** What the process sends unasked. */
+export type Notice = typeof REPLACE_ME | ModelEvent;
 
 export const timeoutError = (timeoutMs: number): BusyError =>
   new BusyError(`the model gave no answer within ${timeoutMs} ms`);

@@ -5,7 +5,7 @@ import { fork } from "node:child_process";
 import { existsSync } from "node:fs";
 import { type CallMessage, PendingCalls } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
-import { REPLACE_ME } from "./messages.js";
+import { type Notice, REPLACE_ME } from "./messages.js";
 
 const ERROR_TYPES: Record<string, new (message: string) => Error> = { UsageError, BusyError, Error };
 
@@ -30,15 +30,16 @@ export class ModelProcess {
   });
   #lastReply?: Promise<unknown>;
 
-  /** `onReplace` is called if the process asks to be replaced. */
-  constructor(onReplace: () => void) {
+  constructor(onNotice: (notice: Notice) => void) {
     const child = this.#child;
     // Only the timer of a request keeps the caller's process alive.
     child.unref();
     child.channel?.unref();
     // Under `node --watch`, Node sends messages of its own on this channel, which `settle` ignores.
     child.on("message", (message) =>
-      message === REPLACE_ME ? onReplace() : this.#pending.settle(message as CallMessage),
+      message === REPLACE_ME || "event" in (message as object)
+        ? onNotice(message as Notice)
+        : this.#pending.settle(message as CallMessage),
     );
     this.ended = new Promise<string>((resolve) => {
       child.on("error", ({ message }) => resolve(`the model's process failed: ${message}`));

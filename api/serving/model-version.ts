@@ -12,14 +12,11 @@ const MAX_WAITING_BYTES = 2 ** 28;
 
 export class ModelVersion {
   readonly #calls = new Set<Promise<unknown>>();
-  readonly #columns: readonly string[];
   /** The requests that have had no reply, even if their callers have timed out. */
   #waitingRequests = 0;
   #waitingBytes = 0;
 
-  constructor(readonly process: RestartableProcess) {
-    this.#columns = [...process.info.columns.map(({ name }) => String(name)), ...process.info.joinedColumns];
-  }
+  constructor(readonly process: RestartableProcess) {}
 
   async predict(rows: readonly unknown[], options: unknown): Promise<Prediction[]> {
     if (this.#waitingRequests >= this.process.info.maxWaitingCalls)
@@ -41,10 +38,12 @@ export class ModelVersion {
 
   /** A call has one batch waiting at a time, so a long call takes turns with the others. */
   async #predictInBatches(all: readonly unknown[], options: unknown): Promise<Prediction[]> {
+    const { columns, joinedColumns, batchRows } = this.process.info;
+    const names = [...columns.map(({ name }) => String(name)), ...joinedColumns];
     const predictions: Prediction[] = [];
     while (predictions.length < all.length) {
       const first = predictions.length;
-      const { rows, bytes } = copyBatch(all, first, this.process.info.batchRows, this.#columns);
+      const { rows, bytes } = copyBatch(all, first, batchRows, names);
       predictions.push(...(await this.#send({ rows, first, options }, bytes)));
     }
     return predictions;

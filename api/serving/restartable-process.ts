@@ -3,10 +3,10 @@
 import { serialize } from "node:v8";
 import { withTimeout } from "../../util/index.js";
 import { UsageError } from "../errors.js";
-import { type ModelInfo, now, timeoutError } from "./messages.js";
+import { type ModelInfo, type Notice, now, REPLACE_ME, timeoutError } from "./messages.js";
 import { ModelFile } from "./model-file.js";
 import { ModelProcess, ProcessEndedError } from "./model-process.js";
-import type { Prediction } from "./types.js";
+import type { LoadOptions, ModelEvent, Prediction } from "./types.js";
 
 const LOAD_TIMEOUT_MS = 30 * 60_000;
 /** A crash may have another cause than the request under way, so a request fails only at this many. */
@@ -18,7 +18,8 @@ const BACKOFF_MS = 10_000;
 export class RestartableProcess {
   /** Set by `start`. */
   info!: ModelInfo;
-  readonly #file: ModelFile;
+  /** Absent if the model follows its folder, whose newest state every process then loads. */
+  readonly #file?: ModelFile;
   /** The process that takes requests, and all that are running. */
   #current!: ModelProcess;
   readonly #processes = new Set<ModelProcess>();
@@ -29,9 +30,10 @@ export class RestartableProcess {
 
   constructor(
     readonly dir: string,
-    private readonly options: unknown,
+    private readonly options: LoadOptions,
+    private readonly onEvent: (event: ModelEvent) => void,
   ) {
-    this.#file = new ModelFile(dir);
+    if (!options.follow) this.#file = new ModelFile(dir);
   }
 
   /** Loads the model into a new process, which then takes over from any current one. */
@@ -43,7 +45,7 @@ export class RestartableProcess {
   async close(): Promise<void> {
     this.#isClosed = true;
     await Promise.allSettled([this.#starting, ...Array.from(this.#processes, (child) => child.kill())]);
-    this.#file.close();
+    this.#file?.close();
   }
 
   /** Sends a serialized `PredictRequest`, and again to a new process if the current one dies. */
@@ -89,9 +91,24 @@ export class RestartableProcess {
       throw error;
     }
     void old?.drain();
+    if (old && !this.#file) this.onEvent({ event: "updated", step: this.info.step });
+  }
+
+  #onNotice(notice: Notice): void {
+    if (notice === REPLACE_ME) {
+      // The process stays if its replacement cannot be loaded.
+      this.start().catch(
+        ({ message }: Error) =>
+          this.#file ?? this.onEvent({ event: "note", message: `${message}. The last good model goes on serving` }),
+      );
+      return;
+    }
+    if (notice.event === "updated") this.info = { ...this.info, step: notice.step };
+    this.onEvent(notice);
   }
 
   async #loadSameModel(): Promise<[ModelProcess, ModelInfo]> {
+    if (!this.#file) return this.#load(this.dir);
     if (this.#file.isInPlace()) {
       const [child, info] = await this.#load(this.dir);
       if (this.#file.isInPlace()) return [child, info];
@@ -102,15 +119,18 @@ export class RestartableProcess {
 
   async #load(dir: string): Promise<[ModelProcess, ModelInfo]> {
     if (this.#isClosed) throw new UsageError("the model has been disposed of");
-    const child: ModelProcess = new ModelProcess(() => {
-      // The process stays if its replacement cannot be loaded.
-      if (child === this.#current) this.start().catch(() => {});
-    });
+    const child: ModelProcess = new ModelProcess((notice) => child === this.#current && this.#onNotice(notice));
     this.#processes.add(child);
     void child.ended.then(() => this.#processes.delete(child));
     try {
-      const loading = child.call<ModelInfo>(serialize({ dir, options: this.options }));
-      return [child, await withTimeout(loading, LOAD_TIMEOUT_MS, () => timeoutError(LOAD_TIMEOUT_MS))];
+      const upTo = this.#file && (this.info as ModelInfo | undefined)?.sequence;
+      const loading = child.call<ModelInfo>(serialize({ dir, options: this.options, upTo }));
+      const info = await withTimeout(loading, LOAD_TIMEOUT_MS, () => timeoutError(LOAD_TIMEOUT_MS));
+      if (upTo !== undefined && info.sequence !== upTo)
+        throw new Error(
+          `${this.dir} no longer holds the deltas that were loaded; swap() loads the model that it holds now`,
+        );
+      return [child, info];
     } catch (error) {
       await child.kill();
       throw error;

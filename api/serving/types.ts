@@ -15,6 +15,10 @@ export interface LoadOptions {
   readonly seen?: string;
   /** The path of the job, if it is a module. A saved model holds no code, and regains it by importing this. */
   readonly module?: string;
+  /** Keeps the model at the newest state that its run has published. Deltas are applied between batches. */
+  readonly follow?: boolean;
+  /** Gets the events of `follow`. By default a note is a warning of the process. */
+  readonly onEvent?: (event: ModelEvent) => void;
   /** How many calls may be unanswered before another is refused with a `BusyError`; by default 4,096. */
   readonly maxWaitingCalls?: number;
   /** How long a batch may wait and compute before its call fails with a `BusyError`; by default 60,000. */
@@ -22,6 +26,12 @@ export interface LoadOptions {
   /** How long after the last long sequence the memory that it took is given back; by default 30,000. */
   readonly releaseAfterMs?: number;
 }
+
+export type ModelEvent =
+  /** A newer state now answers. `step` is absent for a run's finished model. */
+  | { readonly event: "updated"; readonly step?: number }
+  /** A newer state cannot be used, and the last good one goes on answering. */
+  | { readonly event: "note"; readonly message: string };
 
 /** Changes to the job's `generate`, for a model that generates text. */
 export interface GenerateOptions {
@@ -85,6 +95,8 @@ export interface LoadedModel {
   readonly classes: readonly string[] | undefined;
   /** For a model of several heads: each one's name, and its classes if it has any. */
   readonly heads: readonly { readonly name: string; readonly classes?: readonly string[] }[] | undefined;
+  /** The step of the state that answers, if its run published it while training. */
+  readonly step: number | undefined;
   /** Where it computes. */
   readonly device: "cpu" | "webgpu";
 
@@ -99,7 +111,7 @@ export interface LoadedModel {
   predict(row: object, options?: PredictOptions): Promise<Prediction>;
 
   /**
-   * Predicts up to 65,536 rows, in order and all by the same model. They are copied a batch at a time, with other calls
+   * Predicts up to 65,536 rows, in order and, but for `follow`, all by the same model. They are copied a batch at a time, with other calls
    * answered in between, so they must not change until this settles. One bad row fails the call.
    */
   predictMany(rows: readonly object[], options?: PredictOptions): Promise<Prediction[]>;

@@ -1,6 +1,7 @@
 // The state of a new run that `--init` starts from a file of weights, or from an earlier run.
 
 import { existsSync } from "node:fs";
+import { isStream } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import {
   buildNetwork,
@@ -14,7 +15,8 @@ import {
 import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
 import { RunFolder } from "../folder.js";
 import { withKeyTexts } from "../key-texts.js";
-import { kindOf, openSaved, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
+import { kindOf, openSaved, readMetadata, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
+import { readChain } from "../published/open.js";
 import { openWeights } from "../weights/open.js";
 import type { StateDict } from "../weights/state-dict.js";
 import { FRESH_STATE, type InitialState, withFreshOptimizer } from "./initial-state.js";
@@ -25,7 +27,8 @@ import { planWarmStart } from "./warm-start.js";
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<InitialState> {
   const folder = new RunFolder(path);
   const isRun = folder.earlierFile !== undefined;
-  const newest = folder.hasCheckpoint ? "checkpoint" : "model";
+  const isPublishedSince = isRun && folder.hasCheckpoint && (await hasPublishedSinceCheckpoint(folder));
+  const newest = folder.hasCheckpoint && !isPublishedSince ? "checkpoint" : "model";
   const file = isRun ? folder.pathOf(newest) : path;
   let tensors: StateDict = await (isRun ? openNewest(folder, newest) : openWeights(path));
   try {
@@ -33,7 +36,8 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
     if (!kind) return { ...FRESH_STATE, tensors, file };
     if (kind === "model") {
       const warmStart = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
-      const notes = isRun ? [`${path} has no checkpoint, so the optimizer starts afresh`] : [];
+      const why = isPublishedSince ? "has published since its last checkpoint" : "has no checkpoint";
+      const notes = isRun ? [`${path} ${why}, so the optimizer starts afresh`] : [];
       return { ...FRESH_STATE, tensors: await withKeyTexts(file, tensors), file, warmStart, notes };
     }
 
@@ -78,7 +82,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
       position: { ...FRESH_STATE.position, step },
       scheduleStart: scheduleStartAfter(metadata, document.value, step),
       earlierSteps,
-      notes: model ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
+      notes: model || metadata.publication ? [] : [`${path} has no model; using its checkpoint of step ${step}`],
     };
     const type = nameOfMethod(job.optimizer);
     const isSameMethod = type === nameOfMethod(document.value.optimizer);
@@ -89,9 +93,15 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   }
 }
 
+async function hasPublishedSinceCheckpoint(folder: RunFolder): Promise<boolean> {
+  const last = (await readChain(folder.pathOf("model")))?.last;
+  const checkpoint = last && (await readMetadata(folder.pathOf("checkpoint"), "checkpoint").catch(() => undefined));
+  return checkpoint !== undefined && checkpoint.run === last!.run && checkpoint.position.step < last!.step;
+}
+
 async function openNewest(folder: RunFolder, kind: "checkpoint" | "model"): Promise<StateDict> {
   try {
-    return (await openSaved(folder.pathOf(kind), kind)).tensors;
+    return (await (kind === "model" ? folder.openModel() : openSaved(folder.pathOf(kind), kind))).tensors;
   } catch (error) {
     const model = folder.pathOf("model");
     if (!(error instanceof UsageError) || kind === "model" || !existsSync(model)) throw error;
@@ -117,8 +127,13 @@ async function openFinishedModel(
   const { job, position, best, solver } = metadata;
   const checkpoint = folder.pathOf("checkpoint");
   const model = folder.pathOf("model");
-  if (!existsSync(model)) return undefined;
-  if (position.pass === job.train.passes || isOutOfPatience(job, position.pass, best) || solver?.isConverged) {
+  if (!existsSync(model) || (await readChain(model))) return undefined;
+  if (
+    position.pass === job.train.passes ||
+    isStream(job.data) ||
+    isOutOfPatience(job, position.pass, best) ||
+    solver?.isConverged
+  ) {
     const saved = await folder.openModel();
     if (changesBetween(withoutPaths(saved.metadata.job), withoutPaths(job)).length === 0) return saved;
     await saved.tensors.close();

@@ -1,7 +1,7 @@
 // The state of a run that `--resume` continues from its own checkpoint.
 
 import { UsageError } from "../../files/index.js";
-import { changesBetween, type Job, type JobDocument, listFaults } from "../../job/index.js";
+import { changesBetween, type Job, type JobDocument, listFaults, passesOf } from "../../job/index.js";
 import { RunFolder } from "../folder.js";
 import { openSaved, type SavedFile } from "../saved.js";
 import type { InitialState } from "./initial-state.js";
@@ -9,12 +9,12 @@ import { changeError } from "./warm-start.js";
 
 export async function resumeFrom(folder: RunFolder, document: JobDocument<Job>): Promise<InitialState> {
   const { file, metadata, tensors, notes } = await openLastValidCheckpoint(folder);
-  const { train, cluster } = document.value;
+  const { cluster } = document.value;
   const faults = changesBetween(metadata.job, document.value).map((change) =>
     changeError(document, change, "--resume"),
   );
   const begun = metadata.position.pass + Math.sign(metadata.position.batch);
-  if (train.passes < begun)
+  if (passesOf(document.value) < begun)
     faults.push(document.error(["train", "passes"], `expected at least ${begun}, which the run has reached`));
   if (faults.length > 0) {
     await tensors.close();

@@ -55,7 +55,10 @@ function parseDataFiles(given: readonly string[]): FileSet {
 
 function withModel(flags: ModelFlags, use: (model: Model) => Promise<void>): Promise<void> {
   return withDevice(flags, async (device) => {
-    const model = await Model.load(flags.dir, device, flags.module, flags.set?.map(parseOverride));
+    const model = await Model.load(flags.dir, device, {
+      module: flags.module,
+      overrides: flags.set?.map(parseOverride),
+    });
     console.error(`Using ${nameDevice(device)}`);
     await use(model);
     for (const line of model.takeOmissions()) console.error(line);

@@ -37,7 +37,7 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
     return { model, manifest, notes: network.generates ? [generates] : [] };
   }
   // A file that may be too large is verified last, so that refusing it does not take seconds.
-  return withSavedModel(path, module, convert, MAX_BYTES);
+  return withSavedModel(path, module, convert, { maxVerifiedBytes: MAX_BYTES });
 }
 
 interface Trace {

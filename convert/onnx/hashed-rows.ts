@@ -2,10 +2,17 @@
 // numbered once, however many tables read it, and the graph turns those numbers into each table's rows.
 
 import { existsSync } from "node:fs";
-import { isHashed, keyTextsPath, readSavedKeyTexts, tensorName, withKeyTexts } from "../../checkpoint/index.js";
+import {
+  isHashed,
+  keyTextsPath,
+  type ModelTensors,
+  readSavedKeyTexts,
+  tensorName,
+  withKeyTexts,
+} from "../../checkpoint/index.js";
 import { byColumn, type KeyEncoding, limits, WHOLE_NUMBER, writeKey } from "../../data/index.js";
 import { longsOf } from "../../embedding/index.js";
-import { type TensorFile, type TensorReader, UsageError } from "../../files/index.js";
+import { type TensorReader, UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { joinArrays } from "../../util/index.js";
 import type { Builder } from "./builder.js";
@@ -36,7 +43,7 @@ interface HashTable {
 export class HashedRows {
   readonly #numbers = new Map<string, Map<bigint, number>>();
 
-  static async read(file: TensorFile, network: Network): Promise<HashedRows> {
+  static async read(file: ModelTensors, network: Network): Promise<HashedRows> {
     const features = network.featuresOf();
     const specs = network.tables
       .filter(isHashed)
@@ -58,7 +65,7 @@ export class HashedRows {
   }
 
   private constructor(
-    private readonly file: TensorFile,
+    private readonly file: ModelTensors,
     private readonly network: Network,
     private readonly tables: readonly HashTable[],
   ) {}

@@ -1,7 +1,6 @@
 // The model that is being exported, and its tensors as initializers.
 
-import { concatChunks, type RunMetadata } from "../../checkpoint/index.js";
-import type { TensorFile } from "../../files/index.js";
+import { concatChunks, type ModelTensors, type RunMetadata } from "../../checkpoint/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import type { Builder } from "./builder.js";
 import type { HashedRows } from "./hashed-rows.js";
@@ -9,12 +8,12 @@ import type { HashedRows } from "./hashed-rows.js";
 export interface SavedModel {
   readonly metadata: RunMetadata<"model">;
   readonly network: Network;
-  readonly file: TensorFile;
+  readonly file: ModelTensors;
   readonly hashed: HashedRows;
 }
 
 /** Adds a saved tensor to the graph, under its own name. */
-export function addWeight(g: Builder, file: TensorFile, name: string): string {
+export function addWeight(g: Builder, file: ModelTensors, name: string): string {
   const { shape } = file.tensors.get(name)!;
   return g.initializer({ name, type: "float32", shape, values: () => concatChunks(file.chunks(name)) });
 }

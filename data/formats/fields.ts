@@ -82,6 +82,9 @@ export type LastRows = z.output<typeof lastRowsSchema>;
 export const isHoldOut = (validation: unknown): validation is number | LastRows =>
   typeof validation === "number" || (isMapping(validation) && typeof validation.last === "number");
 
+/** Whether the training rows are followed as they come. */
+export const isStream = (data: object): boolean => "follow" in data && data.follow === true;
+
 /** The fields of a format that reads files, where `file` is the schema of one of them. */
 function fieldsFor<File extends z.ZodType>(file: File) {
   const files = z.union([file, z.array(file).min(1)]);
@@ -97,6 +100,16 @@ function fieldsFor<File extends z.ZodType>(file: File) {
         "The validation files, a fraction of the training rows to hold out, or [the last ones](#holding-out-rows): `{ last, by, per }`.",
       ),
     test: files.optional().describe("The test files."),
+    follow: z
+      .boolean()
+      .optional()
+      .describe("Trains once on each file that comes to match `train`, and [waits for more](streaming.md)."),
+    settleSeconds: z
+      .number()
+      .min(0)
+      .max(86_400)
+      .optional()
+      .describe("Under `follow`, how long a file must be unchanged before it is read. By default 2."),
     split: z
       .enum(["batches", "files"])
       .default("batches")

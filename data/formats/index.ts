@@ -55,6 +55,8 @@ export const dataSchema = z
   .describe("Where the rows come from.");
 export type DataOptions = z.output<typeof dataSchema>;
 
+export type FileOptions = Exclude<DataOptions, { format: "random" }>;
+
 /** The job's options, with those that depend on what the rows are read for. */
 export type ReadOptions = DataOptions & ReadMode;
 

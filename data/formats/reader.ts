@@ -10,7 +10,17 @@ import type { Chunk, Table } from "./format.js";
 import { readJson } from "./json.js";
 import { cellOf, cellSize, CHUNK_VALUES, createChunk } from "./values.js";
 
-type Reader = (file: string) => unknown;
+/** What a reader that has no end is given, besides its name. */
+export interface ReaderStream {
+  /** The position to go on from, or undefined at the start of a run. */
+  readonly position: unknown;
+  /** Says that the rows so far are all those before this position, which is JSON. Only such rows are trained on. */
+  readonly mark: (position: unknown) => void;
+  /** Aborted when no more rows are wanted. */
+  readonly signal: AbortSignal;
+}
+
+export type Reader = (file: string, stream?: ReaderStream) => unknown;
 /** A row's cells by column name. */
 type ReaderRow = Map<string, Cell>;
 
@@ -61,7 +71,7 @@ async function* runReader(path: string, reader: Reader, wanted: readonly string[
 }
 
 /** Copies each row as it comes, since a reader may fill one object or array again and again. */
-async function* readRecords(path: string, reader: Reader): AsyncGenerator<ReaderRow> {
+export async function* readRecords(path: string, reader: Reader): AsyncGenerator<ReaderRow> {
   let row = 1;
   try {
     for await (const value of (await reader(path)) as AsyncIterable<Cell>) {

@@ -47,17 +47,22 @@ export function checkRereadable(files: readonly Files[]): void {
   if (pipe) throw new UsageError(`${pipe}: expected a file, found a pipe or device, which training cannot read twice`);
 }
 
-/** A path that exists is no pattern, so a file or folder may have a name like `data [old]`. */
 async function expandPattern(path: string): Promise<string[]> {
-  if (existsSync(path)) return [path];
+  const matches = await matchesOf(path);
+  if (matches?.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
+  return matches ?? [path];
+}
+
+/** Undefined if `path` is no pattern. One that exists is none, so a file or folder may have a name like `data [old]`. */
+export async function matchesOf(path: string): Promise<string[] | undefined> {
+  if (existsSync(path)) return undefined;
   refuseUrl(path);
   let cwd = resolve(path);
   while (!existsSync(cwd) && cwd !== dirname(cwd)) cwd = dirname(cwd);
   const pattern = relative(cwd, path).replaceAll(sep, "/");
   const { findMatches, isPattern } = await import("./patterns.js");
-  if (!isPattern(pattern)) return [path];
+  if (!isPattern(pattern)) return undefined;
   const matches = await findMatches(pattern, cwd);
-  if (matches.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
   const paths = matches.toSorted().map((match) => resolve(cwd, match));
   // `**` matches a folder and also what is in it, which must not be read twice.
   const parents = new Set(paths.map((match) => dirname(match)));

@@ -1,4 +1,4 @@
-// A Bloom filter with one hash. It holds a step's keys in a few bytes each, and so answers from the cache.
+// A Bloom filter with one hash. It holds keys in a few bytes each, and so answers from the cache.
 
 import { nextPowerOfTwo } from "../../compute/index.js";
 
@@ -14,16 +14,24 @@ export class KeyFilter {
 
   /** Makes it hold the keys of these lists, and no others. */
   reset(lists: readonly Uint32Array[]): void {
-    const count = lists.reduce((sum, keys) => sum + keys.length / 2, 1);
-    const bits = Math.min(MAX_BITS, nextPowerOfTwo(BITS_PER_KEY * count));
+    this.clear(BITS_PER_KEY * lists.reduce((sum, keys) => sum + keys.length / 2, 1));
+    for (const keys of lists) this.add(keys);
+  }
+
+  /** Makes it empty, with about this many bits, from 32 on. */
+  clear(wanted: number): void {
+    const bits = nextPowerOfTwo(Math.min(MAX_BITS, wanted));
     if (32 * this.#words.length < bits) this.#words = new Int32Array(bits / 32);
-    const words = this.#words.fill(0, 0, bits / 32);
-    const shift = (this.#shift = Math.clz32(bits - 1));
-    for (const keys of lists) {
-      for (let at = 0; at < keys.length; at += 2) {
-        const bit = mix(keys[at], keys[at + 1]) >>> shift;
-        words[bit >>> 5] |= 1 << bit;
-      }
+    this.#words.fill(0, 0, bits / 32);
+    this.#shift = Math.clz32(bits - 1);
+  }
+
+  add(keys: Uint32Array): void {
+    const words = this.#words;
+    const shift = this.#shift;
+    for (let at = 0; at < keys.length; at += 2) {
+      const bit = mix(keys[at], keys[at + 1]) >>> shift;
+      words[bit >>> 5] |= 1 << bit;
     }
   }
 

@@ -1,7 +1,15 @@
 // One shard of a store on a device: a hash table, or an array whose keys are its rows' numbers.
 
 import { ceilDiv, type Device, nextPowerOfTwo, type PagedRows } from "../../compute/index.js";
-import { allocateRows, DeviceTable, KeyBatch, NO_OVERFLOW, NONE, readWords } from "../../embedding/index.js";
+import {
+  allocateRows,
+  BUCKET_SIZE,
+  DeviceTable,
+  KeyBatch,
+  NO_OVERFLOW,
+  NONE,
+  readWords,
+} from "../../embedding/index.js";
 import type { CpuKeyIndex, CpuRows, Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
 import { type StoreShape, widthOf } from "./config.js";
 import { bucketsOf, bytesOf, type ShardNumber } from "./sharding.js";
@@ -18,6 +26,12 @@ export interface FoundRows {
   readonly values: Float32Array;
   /** 1 for each key that has a row. */
   readonly found: Uint8Array;
+}
+
+/** Each slot's key, of two words, and its digest, which is 0 if the slot is empty. */
+export interface Slots {
+  readonly keys: Uint32Array;
+  readonly digests: Uint8Array;
 }
 
 export class RowStore {
@@ -137,6 +151,13 @@ export class RowStore {
   entriesOn(page: number): Promise<Entries> {
     const table = this.storage as DeviceTable;
     return table.entries(page * PAGE_BUCKETS, Math.min(PAGE_BUCKETS, table.buckets.count - page * PAGE_BUCKETS));
+  }
+
+  /** The page's slots as they lie, which is quicker than its sorted entries. */
+  slotsOn(page: number): Promise<Slots> {
+    const { index, buckets } = this.storage as DeviceTable;
+    const first = page * PAGE_BUCKETS;
+    return index.read(first * BUCKET_SIZE, Math.min(PAGE_BUCKETS, buckets.count - first) * BUCKET_SIZE);
   }
 
   async *entries(): AsyncGenerator<Entries> {

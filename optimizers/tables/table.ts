@@ -6,6 +6,7 @@ import { gatherByIndex } from "../../embedding/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";
+import { type ChangeTracker, trackChanges } from "./changes.js";
 import { CpuTableKernels } from "./cpu-kernels.js";
 import { RowFormulas } from "./formulas.js";
 import { GpuTableKernels } from "./gpu-kernels.js";
@@ -24,6 +25,8 @@ export interface TableSettings {
   readonly earlierSteps: number;
   /** The clock at which the time of learning-rate schedules is 0. */
   readonly scheduleStart: Clock;
+  /** Whether each pass has new rows, rather than those of the first again. */
+  readonly isStream?: boolean;
 }
 
 /** The scans for expired rows in each `expireAfter` steps. */
@@ -45,6 +48,7 @@ export class SparseTable {
   /** Whether `readAhead` has run since the last step. If so, `apply` records its keys in `#updated`. */
   #isReadAhead = false;
   readonly #updated = new KeyFilter();
+  #tracker?: ChangeTracker;
 
   static async create(
     device: t.Device,
@@ -106,6 +110,11 @@ export class SparseTable {
     };
   }
 
+  /** Changes are tracked from the first use of this on. */
+  get changes(): ChangeTracker {
+    return (this.#tracker ??= trackChanges(this.stores[0], this.#formulas.isLazy));
+  }
+
   /** Puts the squared norm of the lookup's gradient into element `at` of `squaredNorms`. */
   async computeSquaredNorm(lookup: TableLookup, squaredNorms: t.Variable, at: number): Promise<void> {
     const build = (): t.Assignment => t.assign(squaredNorms, t.sum(t.square(lookup.gradient!)), at);
@@ -124,9 +133,11 @@ export class SparseTable {
     const tableStep = time.tableStep + 1;
     if (!("rows" in gradient)) {
       if (this.#isReadAhead) this.#updated.reset(gradient.map(({ keys }) => keys));
+      const pass = this.settings.isStream ? 0 : clock.pass;
       if (this.#admission)
-        gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), clock.pass, tableStep)];
-    }
+        gradient = [await this.#admission.admit(joinParts(gradient, this.shape.size), pass, tableStep)];
+      for (const { keys } of gradient) this.#tracker?.mark(keys, 2);
+    } else this.#tracker?.mark(gradient.keys, gradient.groups && !this.shape.capacity ? 1 : 2);
     await this.#kernels.update(gradient, time, scaleAndProceed);
     const { expireAfter } = this.shape;
     if (expireAfter && tableStep % t.ceilDiv(expireAfter, SWEEPS) === 0)

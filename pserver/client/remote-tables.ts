@@ -4,7 +4,15 @@
 import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
 import { type Entries, gatherByIndex, scatterByIndex } from "../../embedding/index.js";
 import { ownersOf, piecesOf, subarrayOf, widthOf } from "../../optimizers/index.js";
-import type { Clock, FoundRows, Span, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
+import type {
+  Clock,
+  FoundRows,
+  RowChanges,
+  Span,
+  SparseGradient,
+  StoreShape,
+  TableLookup,
+} from "../../optimizers/index.js";
 import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
 import { toFloats, toWords } from "../../rpc/index.js";
 import { asBytes, Deferred } from "../../util/index.js";
@@ -119,6 +127,16 @@ export class RemoteTables implements Tables {
       for (let page = 0; ; page++) {
         const { entries, isLast } = await server.call("ListRows", { store, page });
         yield { keys: toWords(entries!.keys), scores: toWords(entries!.scores) };
+        if (isLast) break;
+      }
+    }
+  }
+
+  async *changes(store: string): AsyncGenerator<RowChanges> {
+    for (const server of this.servers) {
+      for (let page = 0; ; page++) {
+        const { changed, removed, isLast } = await server.call("ListChanges", { store, page });
+        yield { changed: toWords(changed), removed: toWords(removed) };
         if (isLast) break;
       }
     }

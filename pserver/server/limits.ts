@@ -78,6 +78,7 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
   PushRows: { ...piece, check: ({ sumOrder }) => expectWithin("the order of the sum", sumOrder, 0, 2 ** 32) },
   WriteRows: piece,
   ListRows: small,
+  ListChanges: small,
   CountRows: small,
   SaveShard: {
     ...small,

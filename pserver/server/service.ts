@@ -66,6 +66,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     PushRows: intakeHandler((shard, request) => shard.pushRows(request)),
     WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
+    ListChanges: tableHandler((tables, request) => tables.listChanges(request)),
     CountRows: tableHandler((tables, { store }) => tables.usage(store)),
     SaveShard: shardHandler((shard, request) => shard.saveShard(request)),
     RunVectorOps: shardHandler(async (shard, request) => ({

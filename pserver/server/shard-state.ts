@@ -29,7 +29,7 @@ export interface ShardState {
 
 /** Allocates what trainer 0's plan gives this server. */
 export async function allocateShard(device: Device, { plan, shard: index, shards: count }: Join): Promise<ShardState> {
-  const { seed, earlierSteps, slices, mixedPrecision, bf16 } = plan!;
+  const { seed, earlierSteps, isStream, slices, mixedPrecision, bf16 } = plan!;
   const scheduleStart = plan!.scheduleStart ?? TIME_ZERO;
   const { layout, method } = readPlan(plan!);
   const span = layout.shard(index, count);
@@ -56,7 +56,7 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
     tables: await LocalTables.create(
       device,
       layout.tables,
-      { optimizer: options, seed, earlierSteps, scheduleStart },
+      { optimizer: options, seed, earlierSteps, scheduleStart, isStream },
       { index, count },
     ),
   };

@@ -11,6 +11,7 @@ import {
   subarrayOf,
 } from "../../optimizers/index.js";
 import type {
+  ListChangesReply,
   ListRowsReply,
   ListRowsRequest,
   PullRowsRequest,
@@ -35,6 +36,8 @@ export type SendRows = (reply: SentPullRowsReply) => Promise<void>;
 
 export class TableRequests {
   readonly #pool = new ArrayPool();
+  /** Taking changes forgets them, so a call that is repeated gets the same reply. */
+  #lastChanges?: { request: string; reply: Promise<ListChangesReply> };
   #owners?: Uint32Array;
 
   constructor(
@@ -102,6 +105,19 @@ export class TableRequests {
     if (page >= store.pages) throw new PreconditionError(`${name} has no page ${page} of keys`);
     const { keys, scores } = await store.entriesOn(page);
     return { entries: { keys: asBytes(keys), scores: asBytes(scores) }, isLast: page === store.pages - 1 };
+  }
+
+  listChanges({ header, store: name, page }: ListRowsRequest): Promise<ListChangesReply> {
+    if (header!.trainer !== 0) throw new PreconditionError("only trainer 0 may list changes");
+    const changes = this.tables.byName.get(name)?.changes;
+    if (!changes || page >= changes.pages) throw new PreconditionError(`there is no page ${page} of a table "${name}"`);
+    const request = JSON.stringify([header!.step, name, page]);
+    const take = async (): Promise<ListChangesReply> => {
+      const { changed, removed } = await changes.take(page);
+      return { changed: asBytes(changed), removed: asBytes(removed), isLast: page === changes.pages - 1 };
+    };
+    if (this.#lastChanges?.request !== request) this.#lastChanges = { request, reply: this.tables.inTurn(take) };
+    return this.#lastChanges.reply;
   }
 
   async usage(name: string): Promise<Usage> {

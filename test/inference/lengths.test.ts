@@ -36,7 +36,7 @@ test.for([
   await trainHere(work, name, { job: `${name}.json` });
   const device = await openDevice("cpu", { threads: 1 });
   onTestFinished(() => device.close());
-  const model = await loadPredictor(work.path(name), device);
+  const { predictor: model } = await loadPredictor(work.path(name), device, {});
   const rows = range(model.capacity).map((i) => ({ text: words.repeat(i === 1 ? 100 : 1 + (i % 2)) }));
   const lengths: number[] = [];
   const together = await model.predictRecords(rows, 0, generate, (length) => lengths.push(length));

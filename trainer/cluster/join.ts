@@ -2,6 +2,7 @@
 
 import { CollectiveError, PeerMesh, startRendezvous } from "../../collective/index.js";
 import { availableCores } from "../../compute/index.js";
+import { isStream } from "../../data/index.js";
 import { fingerprint, minTrainersOf, slicesIn } from "../../job/index.js";
 import { isLinear, optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import {
@@ -156,6 +157,7 @@ function planForServers(replica: Replica, recoveries: number, restarts: number, 
     seed: train.seed,
     bf16: cluster.wire === "bf16",
     isFragmented: cluster.fragments !== undefined,
+    isStream: isStream(job.data),
     lag: isAsynchronous ? { max: maxLag, waits: cluster.lagged === "wait" } : undefined,
     recovery: {
       job: fingerprint(job, data, 0, false),

@@ -1,0 +1,168 @@
+// A base model with deltas laid over it, read as if it were one file. Only the deltas' newest values are held in memory.
+
+import { hashKey } from "../../embedding/index.js";
+import type { TensorFile } from "../../files/index.js";
+import { piecesOf } from "../../optimizers/index.js";
+import { joinArrays } from "../../util/index.js";
+import type { ModelTensors } from "../saved.js";
+import { tensorName } from "../weights/specs.js";
+import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors } from "../weights/state-dict.js";
+import type { Delta } from "./delta.js";
+
+const KEYS_AT_A_TIME = 2 ** 17;
+
+/** Numbers keys of two words in the order of their coming. A Map of bigints would take ten times the memory. */
+class KeyNumbers {
+  count = 0;
+  readonly keys: Uint32Array;
+  /** Open addressing. A slot holds 1 + a key's number. */
+  readonly #slots: Uint32Array;
+
+  constructor(capacity: number) {
+    this.keys = new Uint32Array(2 * capacity);
+    this.#slots = new Uint32Array(2 * capacity + 1);
+  }
+
+  /** The number of key `i` of `keys`, or −1. */
+  find(keys: Uint32Array, i: number): number {
+    return this.#slots[this.#slotOf(keys[2 * i], keys[2 * i + 1])] - 1;
+  }
+
+  /** Returns whether the key is new. */
+  add(keys: Uint32Array, i: number): boolean {
+    const slot = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
+    if (this.#slots[slot]) return false;
+    this.keys[2 * this.count] = keys[2 * i];
+    this.keys[2 * this.count + 1] = keys[2 * i + 1];
+    this.#slots[slot] = ++this.count;
+    return true;
+  }
+
+  #slotOf(low: number, high: number): number {
+    const { keys } = this;
+    const slots = this.#slots;
+    let slot = (hashKey(low, high) >>> 0) % slots.length;
+    while (slots[slot] && (keys[2 * slots[slot] - 2] !== low || keys[2 * slots[slot] - 1] !== high))
+      slot = (slot + 1) % slots.length;
+    return slot;
+  }
+}
+
+/** What all the deltas come to, for one table: every key that they name, and the rows of those that they leave. */
+interface Patch {
+  readonly named: KeyNumbers;
+  readonly keys: Uint32Array;
+  readonly rows: Float32Array;
+}
+
+async function patchOf(table: string, deltas: readonly Delta[]): Promise<Patch> {
+  const countIn = ({ file }: Delta, list: string): number => file.tensors.get(tensorName(table, list))!.shape[0];
+  const named = new KeyNumbers(
+    deltas.reduce((sum, delta) => sum + countIn(delta, "keys") + countIn(delta, "removed"), 0),
+  );
+  const kept = { keys: [new Uint32Array()], rows: [new Float32Array()] };
+  // The last word on a key holds.
+  for (const delta of deltas.toReversed()) {
+    const [, width] = delta.file.tensors.get(table)!.shape;
+    for await (const { keys, rows } of delta.rows(table)) {
+      const first = named.count;
+      for (let i = 0; i < keys.length / 2; i++)
+        if (named.add(keys, i)) rows.copyWithin((named.count - 1 - first) * width, i * width, (i + 1) * width);
+      kept.keys.push(named.keys.slice(2 * first, 2 * named.count));
+      kept.rows.push(rows.slice(0, (named.count - first) * width));
+    }
+    const removed = await delta.keys(table, "removed");
+    for (let i = 0; i < removed.length / 2; i++) named.add(removed, i);
+  }
+  return { named, keys: joinArrays(kept.keys), rows: joinArrays(kept.rows) };
+}
+
+/** A tensor of rows of `width` words. `readRows` gives those from `first` up to `end`. */
+function tensorOfRows(
+  type: Omit<LazyTensor, "read">,
+  width: number,
+  readRows: (first: number, end: number) => Promise<Uint32Array>,
+): LazyTensor {
+  const words = type.dtype === "U64" ? 2 : 1;
+  return {
+    ...type,
+    async read(element, count) {
+      const [from, to] = [element, element + count].map((edge) => edge * words);
+      const first = Math.floor(from / width);
+      const values = await readRows(first, Math.ceil(to / width));
+      return values.slice(from - first * width, to - first * width).buffer;
+    },
+  };
+}
+
+/** An array keeps its rows' places, since no delta removes any. */
+function patchedArray(base: LazyTensor, { named, rows }: Patch): LazyTensor {
+  const [, width] = base.shape;
+  const patched = new Uint32Array(rows.buffer);
+  return tensorOfRows(base, width, async (first, end) => {
+    const values = new Uint32Array(await base.read(first * width, (end - first) * width));
+    for (const key = Uint32Array.of(first, 0); key[0] < end; key[0]++) {
+      const number = named.find(key, 0);
+      if (number >= 0) values.set(patched.subarray(number * width, (number + 1) * width), (key[0] - first) * width);
+    }
+    return values;
+  });
+}
+
+/** The rows `kept` of `base`, which are in rising order, and then those of `added`. */
+function keptThenAdded(base: LazyTensor, kept: Uint32Array, added: Uint32Array): LazyTensor {
+  const [, elements = 1] = base.shape;
+  const width = base.dtype === "U64" ? 2 : elements;
+  const shape = base.shape.with(0, kept.length + added.length / width);
+  return tensorOfRows({ dtype: base.dtype, shape }, width, async (first, end) => {
+    const values = new Uint32Array((end - first) * width);
+    const own = kept.subarray(first, end);
+    if (own.length > 0) {
+      const span = new Uint32Array(await base.read(own[0] * elements, (own.at(-1)! + 1 - own[0]) * elements));
+      for (let i = 0; i < own.length; i++)
+        for (let j = 0; j < width; j++) values[i * width + j] = span[(own[i] - own[0]) * width + j];
+    }
+    const [from, to] = [first, end].map((row) => Math.max(0, row - kept.length) * width);
+    values.set(added.subarray(from, to), own.length * width);
+    return values;
+  });
+}
+
+/** The numbers of a hash table's rows whose keys no delta names. */
+async function unnamedRows(keys: LazyTensor, named: KeyNumbers): Promise<Uint32Array> {
+  const rows = new Uint32Array(keys.shape[0]);
+  let count = 0;
+  for (const { offset, size } of piecesOf({ offset: 0, size: rows.length }, KEYS_AT_A_TIME)) {
+    const some = new Uint32Array(await keys.read(offset, size));
+    for (let i = 0; i < size; i++) if (named.find(some, i) < 0) rows[count++] = offset + i;
+  }
+  return rows.subarray(0, count);
+}
+
+/** `deltas` are in order, and may be closed afterwards. Closing the result closes `base`. */
+export async function overlay(base: TensorFile, deltas: readonly Delta[]): Promise<ModelTensors> {
+  const tensors = lazyTensors(base);
+  const last = deltas.at(-1)!;
+  for (const name of last.denseNames) {
+    const values = new Float32Array(await last.file.slice(name, "F32"));
+    tensors.set(name, {
+      ...tensors.get(name)!,
+      read: async (first, count) => values.slice(first, first + count).buffer,
+    });
+  }
+  for (const table of new Set(deltas.flatMap(({ metadata }) => metadata.tables))) {
+    const patch = await patchOf(
+      table,
+      deltas.filter(({ metadata }) => metadata.tables.includes(table)),
+    );
+    const keys = tensorName(table, "keys");
+    if (!tensors.has(keys)) {
+      tensors.set(table, patchedArray(lazyTensor(base, table), patch));
+      continue;
+    }
+    const kept = await unnamedRows(lazyTensor(base, keys), patch.named);
+    tensors.set(table, keptThenAdded(lazyTensor(base, table), kept, new Uint32Array(patch.rows.buffer)));
+    tensors.set(keys, keptThenAdded(lazyTensor(base, keys), kept, patch.keys));
+  }
+  return Object.assign(new LazyStateDict(base.path, tensors, base), { path: base.path, verify: () => base.verify() });
+}

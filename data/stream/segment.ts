@@ -1,0 +1,115 @@
+// A stream comes in segments, each of which is trained on as one pass: a file, what a file has gained, or the rows
+// between two marks of a reader.
+
+import { z } from "zod";
+import type { Constraint } from "../../gradientmachine/index.js";
+import type { BadRows } from "../bad-rows.js";
+import { DatasetBuilder } from "../datasets/builder.js";
+import { type Dataset, MemoryDataset } from "../datasets/dataset.js";
+import { Scratch } from "../datasets/scratch.js";
+import { RowEncoder, transformContext } from "../encode.js";
+import type { FileOptions } from "../formats/index.js";
+import type { Encoding } from "../inputs/index.js";
+import { readInputs } from "../read.js";
+import { concatRows, sliceRows } from "../rows.js";
+import type { FileSpec } from "../spec.js";
+import type { Rows } from "../store.js";
+
+const count = z.int().min(0);
+
+/** A file's path from `data.dir`, its bytes, time of change and CRC-32, and its good and its bad rows so far. */
+const takenSchema = z.tuple([z.string(), count, z.number(), count, count, count]);
+export type TakenFile = z.output<typeof takenSchema>;
+
+export const streamStateSchema = z.object({
+  /** In the order taken. A file that has changed is listed again. */
+  files: z.array(takenSchema).default([]),
+  /** A reader's last mark. */
+  position: z.unknown().optional(),
+  /** The rows skipped and the files set aside. */
+  faults: count.default(0),
+});
+export type StreamState = z.output<typeof streamStateSchema>;
+
+export interface StreamContext {
+  readonly spec: FileSpec;
+  readonly encoding: Encoding;
+  readonly constraints: readonly Constraint[];
+}
+
+export interface Segment {
+  readonly name: string;
+  /** Absent if it has no good row. */
+  readonly rows?: SegmentRows;
+  /** As `LoadedData.ids`. */
+  readonly ids: Record<string, string[][]>;
+  /** A line for each row that was skipped, or one for a file that was set aside. */
+  readonly faults: readonly string[];
+  /** The stream's state once this segment is taken. */
+  state(): StreamState;
+}
+
+export interface Stream {
+  /** Whether a segment can be read again, so that a checkpoint may lie within it. */
+  readonly canReread: boolean;
+  /** Waits for the next segment. Undefined once the stream has ended, or has been closed. */
+  next(): Promise<Segment | undefined>;
+  close(): void;
+}
+
+/** A dataset with a scratch file of its own, so that a stream's space does not grow. */
+export interface SegmentRows {
+  readonly dataset: Dataset;
+  readonly isInMemory: boolean;
+  close(): Promise<void>;
+}
+
+/** Undefined if there is no row. Rows that are known to be `inMemory` stay there, however they are cut into pieces. */
+export async function collectRows(
+  data: FileOptions,
+  pieces: AsyncIterable<Rows>,
+  inMemory = false,
+): Promise<SegmentRows | undefined> {
+  const scratch = new Scratch(data.scratch);
+  const builder = new DatasetBuilder({ memoryBytes: data.memoryMiB * 2 ** 20, scratch });
+  const held: Rows[] = [];
+  try {
+    for await (const piece of pieces) await (inMemory ? held.push(piece) : builder.add(piece));
+    if (builder.count + held.length === 0) return undefined;
+    const dataset = inMemory ? new MemoryDataset(concatRows(held)) : await builder.finish();
+    return {
+      dataset,
+      isInMemory: dataset instanceof MemoryDataset,
+      close: () => dataset.close().then(() => scratch.close()),
+    };
+  } catch (error) {
+    await scratch.close();
+    throw error;
+  }
+}
+
+/** Encodes a file's good rows from number `first` up to `end`. `total` counts all of them. */
+export async function readSegment(
+  { spec, encoding, constraints }: StreamContext,
+  file: string,
+  badRows: BadRows,
+  first = 0,
+  end = Infinity,
+): Promise<Pick<Segment, "rows" | "ids"> & { total: number }> {
+  const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
+  const context = { ...transformContext(spec, encoding, selection), isEvalData: false };
+  const encoder = new RowEncoder(context);
+  let total = 0;
+  async function* pieces(): AsyncGenerator<Rows> {
+    for await (const bound of readInputs([file], context)) {
+      for (const rows of encoder.encode(bound)) {
+        const [from, to] = [first, end].map((edge) => Math.min(rows.count, Math.max(0, edge - total)));
+        total += rows.count;
+        if (from < to) yield sliceRows(rows, from, to);
+        if (total >= end) return;
+      }
+    }
+  }
+  const rows = await collectRows(spec.data, pieces());
+  return { rows, ids: encoder.ids, total };
+}

@@ -1,0 +1,100 @@
+// Lists the files that match a job's patterns, and tells which of them are no longer being written. It polls, since
+// network file systems send no events.
+
+import { createReadStream } from "node:fs";
+import { lstat, readdir, readlink, realpath, stat } from "node:fs/promises";
+import { basename, join, relative, sep } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { UsageError } from "../../files/index.js";
+import type { FileOptions } from "../formats/index.js";
+import { matchesOf, resolveFiles } from "../io/paths.js";
+
+const DEFAULT_SETTLE_SECONDS = 2;
+/** A file that looks cut short is waited for this many times as long. */
+const DOUBTFUL_FACTOR = 3;
+
+/** The names under which programs write a file that they will rename. */
+const TEMPORARY = /\.(tmp|temp|part|partial|crdownload|inprogress|_COPYING_)$/i;
+const LINE_FORMATS = new Set(["csv", "tsv", "jsonl", "libsvm", "conll", "text"]);
+const COMPRESSED = /\.(gz|zip|zst)$/i;
+
+export interface WatchedFile {
+  readonly path: string;
+  /** Its path from `data.dir`, with forward slashes. */
+  readonly name: string;
+  readonly bytes: number;
+  readonly modifiedMs: number;
+  /** For how long it has been as it is, at least. */
+  readonly stillMs: number;
+}
+
+export class FileWatcher {
+  readonly settleMs: number;
+  readonly doubtMs: number;
+  /** For the files whose times lie ahead of this machine's clock: when each was first seen as it is. */
+  readonly #firstSeen = new Map<string, { changedMs: number; atMs: number }>();
+
+  constructor(private readonly data: FileOptions) {
+    this.settleMs = 1000 * (data.settleSeconds ?? DEFAULT_SETTLE_SECONDS);
+    this.doubtMs = DOUBTFUL_FACTOR * this.settleMs;
+  }
+
+  /** The files that are not empty, in the order of the patterns and then of their names. */
+  async list(): Promise<WatchedFile[]> {
+    const files = new Map<string, WatchedFile>();
+    for (const pattern of resolveFiles(this.data.dir, this.data.train) as string[]) {
+      const matches = await matchesOf(pattern);
+      if (!matches && (await stat(pattern).catch(() => undefined))?.isDirectory())
+        throw new UsageError(`${pattern}: expected a pattern of files, such as ${join(pattern, "*")}, found a folder`);
+      const found = await Promise.all((matches ?? [pattern]).map((path) => this.look(path)));
+      for (const file of found) if (file && !TEMPORARY.test(basename(file.path))) files.set(file.path, file);
+    }
+    return [...files.values()];
+  }
+
+  /** Undefined unless it is a file with something in it. */
+  async look(path: string): Promise<WatchedFile | undefined> {
+    const stats = await stat(path).catch(() => undefined);
+    if (!stats?.isFile() || stats.size === 0) return undefined;
+    const changedMs = Math.max(stats.mtimeMs, stats.ctimeMs);
+    if (changedMs > Date.now() && this.#firstSeen.get(path)?.changedMs !== changedMs)
+      this.#firstSeen.set(path, { changedMs, atMs: Date.now() });
+    const seen = this.#firstSeen.get(path);
+    const stillMs = Date.now() - (seen?.changedMs === changedMs ? seen.atMs : changedMs);
+    const name = relative(this.data.dir, path).replaceAll(sep, "/");
+    return { path, name, bytes: stats.size, modifiedMs: stats.mtimeMs, stillMs };
+  }
+
+  /** Those of `files` that seem complete. */
+  async settled(files: readonly WatchedFile[]): Promise<WatchedFile[]> {
+    const still: WatchedFile[] = [];
+    for (const file of files)
+      if (file.stillMs >= this.doubtMs || (file.stillMs >= this.settleMs && !(await this.#endsWithinLine(file))))
+        still.push(file);
+    if (still.length === 0) return still;
+    const written = await filesOpenForWriting();
+    const paths = await Promise.all(still.map(({ path }) => realpath(path).catch(() => path)));
+    return still.filter((_, i) => !written.has(paths[i]));
+  }
+
+  async #endsWithinLine({ path, bytes }: WatchedFile): Promise<boolean> {
+    if (!LINE_FORMATS.has(this.data.format) || COMPRESSED.test(path)) return false;
+    const last = await buffer(createReadStream(path, { start: bytes - 1, end: bytes - 1 })).catch(() => undefined);
+    return last?.toString() !== "\n";
+  }
+}
+
+/** On Linux, the files that processes which this one may inspect are writing. Elsewhere, none. */
+async function filesOpenForWriting(): Promise<Set<string>> {
+  const written = new Set<string>();
+  const namesIn = (folder: string): Promise<string[]> => readdir(folder).catch(() => []);
+  for (const pid of (await namesIn("/proc")).filter((name) => /^\d+$/.test(name))) {
+    const links = (await namesIn(`/proc/${pid}/fd`)).map(async (fd) => {
+      // The mode of a descriptor's link says how its file was opened.
+      const link = `/proc/${pid}/fd/${fd}`;
+      if ((await lstat(link)).mode & 0o200) written.add(await readlink(link));
+    });
+    await Promise.allSettled(links);
+  }
+  return written;
+}

@@ -1,0 +1,87 @@
+// Which files a stream takes, and when.
+import { appendFileSync, closeSync, openSync, utimesSync, writeFileSync, writeSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { openStream } from "../../dist/data/index.js";
+import { MarkedRows } from "../../dist/data/stream/reader.js";
+import { FileWatcher } from "../../dist/data/stream/watcher.js";
+import { scratchFolder } from "../support/scratch.js";
+import { load, plain } from "./support.js";
+
+async function streamOf(files: Record<string, string>, options = {}) {
+  const dir = scratchFolder(files);
+  const data = { format: "csv", dir, train: "*", follow: true, settleSeconds: 0, ...options };
+  const { spec, encoding } = await load(data, { x: { type: "dense" } });
+  const stream = await openStream({ spec, encoding, constraints: [] }, { files: [], faults: 0 }, false);
+  onTestFinished(() => stream.close());
+  async function next() {
+    const { name, rows, faults } = (await stream.next())!;
+    return { name, x: rows && plain(rows.dataset.source).x, faults };
+  }
+  return { spec, next, path: (name: string) => join(dir, name) };
+}
+
+test("temporary, hidden and empty files are passed over, and one that is only touched is not taken again", async () => {
+  const { next, path } = await streamOf({ "a.csv": "x\n1\n", "a.csv.tmp": "x\n2\n", ".a.csv": "x\n3\n", "b.csv": "" });
+  expect(await next()).toEqual({ name: "a.csv", x: [1], faults: [] });
+  utimesSync(path("a.csv"), 1, 1);
+  writeFileSync(path("c.csv"), "x\n4\n");
+  expect(await next()).toMatchObject({ name: "c.csv", x: [4] });
+});
+
+test.runIf(process.platform === "linux")(
+  "a file that is open for writing waits, however long it is still",
+  async () => {
+    const { next, path } = await streamOf({ "a.csv": "x\n1\n" });
+    await next();
+    const writer = openSync(path("b.csv"), "w");
+    writeSync(writer, "x\n12");
+    writeFileSync(path("c.csv"), "x\n4\n");
+    expect(await next()).toMatchObject({ name: "c.csv" });
+    writeSync(writer, "34\n");
+    closeSync(writer);
+    expect(await next()).toMatchObject({ name: "b.csv", x: [1234] });
+  },
+);
+
+test("a file that ends within a line is waited for longer", async () => {
+  const { spec } = await streamOf({ "cut.csv": "x\n1", "whole.csv": "x\n1\n" });
+  const watcher = new FileWatcher({ ...spec.data, settleSeconds: 10 });
+  const settledAfter = async (stillMs: number) =>
+    (await watcher.settled((await watcher.list()).map((file) => ({ ...file, stillMs })))).map(({ name }) => name);
+  expect([await settledAfter(9000), await settledAfter(11_000), await settledAfter(31_000)]).toEqual([
+    [],
+    ["whole.csv"],
+    ["cut.csv", "whole.csv"],
+  ]);
+});
+
+test("a file that is mended is taken, and one that is rewritten is set aside", async () => {
+  const { next, path } = await streamOf({ "a.csv": "x\n1\nbad\n", "b.csv": "y\n2\n" }, { maxBadRows: 3 });
+  expect((await next()).faults).toHaveLength(1);
+  expect((await next()).faults[0]).toMatch(/^b\.csv is set aside: .*no column "x"/);
+  appendFileSync(path("a.csv"), "5\n");
+  expect(await next()).toEqual({ name: "a.csv", x: [5], faults: [] });
+  writeFileSync(path("b.csv"), "x\n22\n");
+  expect(await next()).toMatchObject({ name: "b.csv", x: [22] });
+  writeFileSync(path("a.csv"), "x\n7\n8\n9\n10\n11\n");
+  expect((await next()).faults[0]).toMatch(/has been rewritten since 2 rows/);
+});
+
+test.for([
+  [
+    function* () {
+      yield { x: 1 };
+    },
+    "has ended without a call of mark",
+  ],
+  [
+    function* (_name, { mark }) {
+      yield { x: 1 };
+      mark(undefined);
+    },
+    "expected a position that is JSON",
+  ],
+] as const)("a reader that marks wrongly is refused", async ([reader, message]) => {
+  await expect(new MarkedRows(reader, "topic", undefined).take()).rejects.toThrow(message);
+});

@@ -1,0 +1,135 @@
+// Publishes the model while it trains: a base, which is a whole model, and then deltas, each of which names the state
+// before it. From time to time a new base of the same chain lets the older deltas go.
+
+import { randomBytes } from "node:crypto";
+import { stat } from "node:fs/promises";
+import { deltaPath, type Publication, readChain, type RunFolder, type RunMetadata } from "../checkpoint/index.js";
+import { range, sumOf } from "../compute/index.js";
+import type { Clock } from "../optimizers/index.js";
+import type { ModelState } from "./model-state.js";
+import type { Replica } from "./process.js";
+
+/** A base is due after the most deltas, or after the fewest once they have this share of its bytes. */
+const FOLD = { minDeltas: 8, maxDeltas: 64, share: 1 / 2 };
+
+const sizeOf = async (file: string): Promise<number> => (await stat(file)).size;
+
+/** The chain that is being written. */
+interface Chain {
+  base: Publication;
+  last: Publication;
+  baseBytes: number;
+  deltaBytes: number;
+}
+
+export class Publisher {
+  #chain?: Chain;
+  /** The step of the last publication. After a recovery it may lie ahead, and what it published is then to be replaced. */
+  #step: number;
+  #isCurrent = true;
+  #atMs = performance.now();
+
+  /** Goes on with the folder's chain, if the run starts from the very state that this ends with. */
+  static async open(
+    folder: RunFolder,
+    replica: Replica,
+    state: ModelState,
+    seconds: number,
+    step: number,
+  ): Promise<Publisher> {
+    const publisher = new Publisher(folder, replica, state, seconds, step);
+    const found = await readChain(folder.pathOf("model"));
+    const isOwn = found?.last.run === replica.runId;
+    const { publication } = replica.initial;
+    if (
+      isOwn &&
+      publication?.chain === found.last.chain &&
+      publication.sequence === found.last.sequence &&
+      publication.step === step
+    )
+      await publisher.#continue(found);
+    // A resumed run's folder lacks its state, and a new run's first weights are not worth serving.
+    publisher.#isCurrent = publisher.#chain !== undefined || replica.initial.run === undefined || step === 0;
+    if (isOwn) publisher.#step = found.last.step;
+    return publisher;
+  }
+
+  private constructor(
+    private readonly folder: RunFolder,
+    private readonly replica: Replica,
+    private readonly state: ModelState,
+    private readonly seconds: number,
+    private readonly firstStep: number,
+  ) {
+    this.#step = firstStep;
+  }
+
+  /** The publication that has the state of `step`, if any has. */
+  at(step: number): Publication | undefined {
+    return this.#chain?.last.step === step ? this.#chain.last : undefined;
+  }
+
+  /** Whether the folder lacks the state of `step`. */
+  isBehind(step: number): boolean {
+    return this.#chain ? step > this.#chain.last.step : !this.#isCurrent || step > this.firstStep;
+  }
+
+  /** A run that has gone back to a checkpoint first catches up with what it had published, unless it `isIdle`. */
+  isDue(step: number, isIdle: boolean): boolean {
+    return (
+      this.isBehind(step) && (isIdle || step >= this.#step) && performance.now() - this.#atMs >= 1000 * this.seconds
+    );
+  }
+
+  /** The machine must hold the model's weights. */
+  async publish(metadata: RunMetadata<"model">, clock: Clock): Promise<void> {
+    const { folder, state } = this;
+    const { step } = clock;
+    const chain = this.#chain;
+    if (chain) {
+      const { last: parent } = chain;
+      chain.last = { ...parent, sequence: parent.sequence + 1, step };
+      const { tables, tensors } = await state.delta(clock);
+      await folder.saveDelta(
+        { ...chain.last, parent: { sequence: parent.sequence, step: parent.step }, tables },
+        tensors,
+      );
+      chain.deltaBytes += await this.#announce(deltaPath(folder.path, chain.last), step, false);
+    } else await state.trackChanges();
+
+    const deltas = chain ? chain.last.sequence - chain.base.sequence : Infinity;
+    if (deltas >= FOLD.maxDeltas || (deltas >= FOLD.minDeltas && chain!.deltaBytes >= FOLD.share * chain!.baseBytes)) {
+      const base = chain?.last ?? { run: this.replica.runId, chain: randomBytes(4).toString("hex"), sequence: 0, step };
+      // The deltas since the old base stay, for whoever has opened that, or follows a little behind.
+      await folder.saveModel({ ...metadata, publication: base }, await state.base(clock), chain?.base.sequence);
+      this.#chain = {
+        base,
+        last: base,
+        baseBytes: await this.#announce(folder.pathOf("model"), step, true),
+        deltaBytes: 0,
+      };
+    }
+    this.#step = step;
+    this.#atMs = performance.now();
+  }
+
+  async #announce(file: string, step: number, isBase: boolean): Promise<number> {
+    const bytes = await sizeOf(file);
+    this.replica.events.emit({ event: "published", step, file, bytes, isBase });
+    return bytes;
+  }
+
+  /** A chain that cannot be read whole is not continued. */
+  async #continue({ base, last }: Pick<Chain, "base" | "last">): Promise<void> {
+    const { folder } = this;
+    const saved = await folder.openModel().catch(() => undefined);
+    if (!saved) return;
+    await saved.tensors.close();
+    const deltas = range(last.sequence - base.sequence).map((i) =>
+      deltaPath(folder.path, { ...base, sequence: base.sequence + 1 + i }),
+    );
+    const [baseBytes, ...deltaBytes] = await Promise.all([folder.pathOf("model"), ...deltas].map(sizeOf));
+    this.#chain = { base, last, baseBytes, deltaBytes: sumOf(deltaBytes) };
+    await this.state.trackChanges();
+  }
+}
