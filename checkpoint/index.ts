@@ -4,6 +4,7 @@ export { assertUnlocked, type FolderLock, type LockHolder } from "./lock.js";
 export { isRunDone, readResults } from "./metrics.js";
 export { Delta, deltaPath, lastSequenceAfter, type ModelShapes, nextDeltaPath } from "./published/delta.js";
 export { type ModelOptions, readChain } from "./published/open.js";
+export * from "./quantized.js";
 export { redactErrors } from "./redaction.js";
 export { adaptInitialState } from "./restore/adapt.js";
 export { initFrom } from "./restore/init.js";
@@ -14,6 +15,8 @@ export {
   type BestPass,
   type ModelTensors,
   type Publication,
+  fileNameOf,
+  isKeyTexts,
   type RunMetadata,
   type SavedKind,
   type Position,

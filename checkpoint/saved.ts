@@ -11,6 +11,8 @@ import { format1Schema, migrate } from "./migration.js";
 import { manifestMetadata, type ShardManifest, withShards } from "./shards.js";
 
 const FORMAT_VERSION = 2;
+/** Only a model with quantized rows has this version, so that earlier releases open all others. */
+export const QUANTIZED_VERSION = 3;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
 /** A job has at most 100,000 values. An encoding adds few objects, but long lists, such as a vocabulary. */
@@ -123,7 +125,7 @@ async function readKeyLines(file: TensorReader, tensor: string): Promise<string[
 
 export function checkVersion(file: string, { metadata }: TensorReader): void {
   const version = metadata["scull.version"];
-  if (Number(version) > FORMAT_VERSION)
+  if (Number(version) > QUANTIZED_VERSION)
     throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
 }
 

@@ -1,7 +1,9 @@
 // The exports that are several files, and so never go to standard output.
 
-import { onnx, writeNpyFolder } from "../convert/index.js";
-import { plural } from "../util/index.js";
+import type { RowBits } from "../checkpoint/index.js";
+import { onnx, writeNpyFolder, writeQuantizedModel } from "../convert/index.js";
+import { UsageError } from "../files/index.js";
+import { formatBytes, plural } from "../util/index.js";
 import { refuseExisting, writeOutFile } from "./out-file.js";
 
 export interface ExportRequest {
@@ -9,6 +11,7 @@ export interface ExportRequest {
   readonly out?: string;
   readonly overwrite?: boolean;
   readonly names?: boolean;
+  readonly bits?: RowBits;
   readonly module?: string;
 }
 
@@ -37,4 +40,11 @@ export async function exportNpy({ dir, out = "tensors", overwrite }: ExportReque
   const count = await writeNpyFolder(dir, out);
   console.log(`Wrote ${plural(count, "tensor")} to ${out}`);
   return {};
+}
+
+export async function exportQuantized({ dir, out, bits, module }: ExportRequest): Promise<Exported> {
+  if (bits === undefined || out === undefined) throw new UsageError("--format scull needs --bits and --out");
+  const { bytesBefore, bytesAfter, notes } = await writeQuantizedModel(dir, out, bits, module);
+  console.log(`Wrote ${out}, whose rows take ${formatBytes(bytesAfter)} in place of ${formatBytes(bytesBefore)}`);
+  return { notes };
 }

@@ -1,5 +1,6 @@
 export { importWeights } from "./import-weights.js";
 export { writeNpyFolder } from "./npy.js";
+export { writeQuantizedModel } from "./quantize.js";
 export { toXgboost } from "./xgboost/export.js";
 export { importXgboost } from "./xgboost/import.js";
 

@@ -1,19 +1,12 @@
 // Writes a saved model's tensors as NumPy's .npy files, with an index of their names.
 
-import { existsSync } from "node:fs";
-import { readdir, readFile, realpath, writeFile } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { z } from "zod";
-import { RunFolder } from "../checkpoint/index.js";
+import { dequantized, RunFolder } from "../checkpoint/index.js";
 import { product, type Shape } from "../compute/index.js";
-import {
-  refuseUrl,
-  replaceFile,
-  replaceFolder,
-  rethrowWithPath,
-  type TensorReader,
-  UsageError,
-} from "../files/index.js";
+import { refuseUrl, replaceFile, replaceFolder, type TensorReader } from "../files/index.js";
+import { replaceableFolder } from "./out-folder.js";
 
 const INDEX = "index.json";
 const indexSchema = z.object({
@@ -33,9 +26,10 @@ const LONGEST_STEM = 200;
 /** Replaces `out` if that is empty or an earlier export. Returns the number of tensors. */
 export async function writeNpyFolder(path: string, out: string): Promise<number> {
   refuseUrl(path);
-  const folder = existsSync(out) ? await checkReplaceable(out) : resolve(out);
-  const { tensors } = await new RunFolder(path).openModel();
+  const folder = await replaceableFolder(out, exportedFilesIn);
+  const model = await new RunFolder(path).openModel();
   try {
+    const tensors = dequantized(path, model.tensors);
     const files = fileNames([...tensors.tensors.keys()]);
     const index: z.output<typeof indexSchema> = { format: "scull-npy", version: 1, tensors: Object.fromEntries(files) };
     await replaceFolder(folder, async (draft) => {
@@ -45,22 +39,13 @@ export async function writeNpyFolder(path: string, out: string): Promise<number>
     });
     return files.size;
   } finally {
-    await tensors.close();
+    await model.tensors.close();
   }
 }
 
-/** The folder behind any links, once it is known to hold nothing of the user's. */
-async function checkReplaceable(out: string): Promise<string> {
-  const held = await readdir(out).catch(rethrowWithPath(out));
-  const own = await readFile(join(out, INDEX), "utf8")
-    .then((text) => new Set([INDEX, ...Object.values(indexSchema.parse(JSON.parse(text)).tensors)]))
-    .catch(() => new Set<string>());
-  const other = held.find((name) => !own.has(name));
-  if (other !== undefined)
-    throw new UsageError(`${out} holds ${other}, which no export wrote; give --out another folder`);
-  const folder = await realpath(out);
-  if (folder === (await realpath("."))) throw new UsageError(`${out} is the current folder; give --out another`);
-  return folder;
+async function exportedFilesIn(out: string): Promise<string[]> {
+  const { tensors } = indexSchema.parse(JSON.parse(await readFile(join(out, INDEX), "utf8")));
+  return [INDEX, ...Object.values(tensors)];
 }
 
 /** Names that every system allows, and that differ in more than their letter case. */

@@ -61,7 +61,7 @@ export interface TensorType {
   readonly name: string;
   readonly shape: readonly number[];
   /** By default, F32. */
-  readonly dtype?: "F32" | "U32" | "U64" | "U8";
+  readonly dtype?: Dtype;
 }
 
 export const bytesPerElement = ({ dtype = "F32" }: { dtype?: Dtype }): number => BITS[dtype] / 8;

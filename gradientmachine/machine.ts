@@ -100,9 +100,13 @@ export class GradientMachine {
     return async (batch, firstRow = 0, { shareOf, onUnknown } = {}) => {
       const [feed, { program, results }] = await getProgram(longestIn(batch), batch);
       feed.write(device, batch, { step: 0, firstRow, batchRows: batch.rows, shareOf }, this.shards);
-      for (const selection of feed.tables.selections) {
-        for (const lookup of selection.lookups) {
-          const found = (await this.pull(lookup, false))!;
+      // Tables on servers then cost one round trip in all.
+      const pulled = await Promise.all(
+        feed.tables.selections.map(({ lookups }) => Promise.all(lookups.map((lookup) => this.pull(lookup, false)))),
+      );
+      for (const [i, selection] of feed.tables.selections.entries()) {
+        for (const [j, lookup] of selection.lookups.entries()) {
+          const found = pulled[i][j]!;
           if (!network.layout.tables.some(({ name, capacity }) => name === lookup.table && capacity)) continue;
           selection.tally(found, this.unknown);
           onUnknown?.(selection.input, selection.unknownIndices(found));

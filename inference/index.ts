@@ -1,3 +1,4 @@
+export type { TableServers } from "./cached-tables.js";
 export { decimalsOf, shortestDecimal } from "./decimals.js";
 export type { Importance } from "./importance.js";
 export { type Contributions, contributionsOf } from "./linear/contributions.js";

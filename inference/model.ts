@@ -28,6 +28,7 @@ import {
 import { type Job, type Override, overrideFormat } from "../job/index.js";
 import { plural } from "../util/index.js";
 import { Follower, identityOf } from "./follower.js";
+import type { TableServers } from "./cached-tables.js";
 import type { OptionNamer } from "./generate.js";
 import { type Importance, permutationImportance, sampleRows } from "./importance.js";
 import type { Prediction } from "./prediction.js";
@@ -66,6 +67,7 @@ interface LoadOptions extends ModelOptions {
   readonly module?: string;
   /** They may change how files are read. */
   readonly overrides?: readonly Override[];
+  readonly servers?: TableServers;
 }
 
 /** Large enough to keep a device busy, and never larger than the slices that the model was trained with. */
@@ -89,7 +91,7 @@ export class Model {
     async function load({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<Model> {
       const job = overrideFormat(metadata.job, options.overrides ?? []);
       const machine = await GradientMachine.create(network, device);
-      const tables = await loadWeights(machine, metadata.job, tensors);
+      const tables = await loadWeights(machine, metadata.job, tensors, options.servers);
       // The tensors of a model with deltas hold their rows.
       const shapes = new Map(Array.from(tensors.tensors, ([name, { dtype, shape }]) => [name, { dtype, shape }]));
       const follower = new Follower(folder, machine, tables, shapes, metadata.publication, base);

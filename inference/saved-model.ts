@@ -1,12 +1,22 @@
 // Opens a run's saved model: its job, its network and its weights.
 
-import { attachLocalTables, expectedShape, loadTensors, RunFolder, tensorSpecs } from "../checkpoint/index.js";
+import {
+  attachLocalTables,
+  dequantized,
+  expectedShape,
+  isQuantized,
+  loadTensors,
+  RunFolder,
+  tensorSpecs,
+} from "../checkpoint/index.js";
 import type { ModelOptions, SavedFile } from "../checkpoint/index.js";
 import type { Encoding } from "../data/index.js";
 import { refuseUrl, type TensorReader, UsageError } from "../files/index.js";
 import { type GradientMachine, ModelError, type Network } from "../gradientmachine/index.js";
 import { buildNetwork, checkFormulas, type Job, loadCode } from "../job/index.js";
 import { formatShape } from "../util/index.js";
+import { CachedTables, type TableServers } from "./cached-tables.js";
+import { attachQuantizedTables } from "./quantized-tables.js";
 import { servedLocally, type ServedTables } from "./served-tables.js";
 
 /** Keeps the model of the run at `path` open for `use`. `module` is the job module that defines the model's custom code, which is not saved. */
@@ -52,9 +62,16 @@ function buildSavedNetwork(file: string, job: Job, encoding: Encoding): Network 
   }
 }
 
-export async function loadWeights(machine: GradientMachine, job: Job, tensors: TensorReader): Promise<ServedTables> {
+export async function loadWeights(
+  machine: GradientMachine,
+  job: Job,
+  tensors: TensorReader,
+  servers?: TableServers,
+): Promise<ServedTables> {
   const { parameters, buffers } = machine.network;
   const source = { tensors, seed: 0 };
   await loadTensors(machine, [...parameters, ...buffers], source);
+  if (servers) return CachedTables.attach(machine, job, dequantized("the model", tensors), servers);
+  if (isQuantized(tensors)) return attachQuantizedTables(machine, tensors);
   return servedLocally(await attachLocalTables(machine, job, source));
 }

@@ -1,3 +1,4 @@
+export { startModelServers } from "./local/model-servers.js";
 export { runJob } from "./run-job.js";
 export { planKubernetes } from "./schedulers/kubernetes/kubernetes.js";
 export type { LaunchPlan, LaunchRequest } from "./schedulers/request.js";

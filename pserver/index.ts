@@ -1,5 +1,6 @@
 export { type MembershipChange, ParameterClient } from "./client/client.js";
 export { fetchHeldState, type HeldState } from "./client/held-state.js";
+export { ModelClient } from "./client/model-client.js";
 export { PeerGroup } from "./client/peer-group.js";
 export { type RankAssignment, type RankRequest, RendezvousClient } from "./client/rendezvous.js";
 export type { ShardSave } from "./client/shard-save.js";

@@ -12,6 +12,7 @@ import { follow } from "./follow.js";
 import { MemoryMonitor } from "./memory-monitor.js";
 import { now, REPLACE_ME, timeoutError } from "./messages.js";
 import type { LoadRequest, ModelInfo, Notice, PredictRequest, Request } from "./messages.js";
+import { serverOptionsShape, tableServersOf } from "./table-servers.js";
 import type { Prediction } from "./types.js";
 
 const loadSchema = z.strictObject({
@@ -26,6 +27,7 @@ const loadSchema = z.strictObject({
   maxWaitingCalls: z.int().positive().default(4096),
   timeoutMs: z.int().min(1).max(86_400_000).default(60_000),
   releaseAfterMs: z.int().min(1).max(86_400_000).default(30_000),
+  ...serverOptionsShape,
 });
 
 const { beam, temperature, seed, maxLength } = generationSchema.shape;
@@ -50,15 +52,19 @@ let timeoutMs: number;
 /** A message can only fail to be sent if the caller has gone. */
 const send = (message: CallMessage | Notice): void => void process.send!(message, () => {});
 
+/** After the requests that have come, so that they fail with the cause. The exit frees the rows on other servers. */
+const exitForReplacement = (): void => void queue.run(async () => process.send!(REPLACE_ME, () => process.exit(1)));
+
 const bytesInUse = (device: Device): number => process.memoryUsage.rss() + device.peakBytes;
 
 async function load({ dir, options, upTo }: LoadRequest): Promise<ModelInfo> {
   const settings = checkOptions("loadModel", loadSchema, options);
   const { threads, releaseAfterMs, maxWaitingCalls } = settings;
+  const servers = tableServersOf(settings, exitForReplacement);
   const device = await openDevice(settings.device, { threads });
   // The follower meets a broken chain again, and reports it.
   const onBrokenChain = settings.follow ? (): void => {} : undefined;
-  const { predictor, follower } = await loadPredictor(dir, device, { ...settings, upTo, onBrokenChain });
+  const { predictor, follower } = await loadPredictor(dir, device, { ...settings, servers, upTo, onBrokenChain });
   model = predictor;
   if (settings.follow) void follow(follower, predictor, queue, send);
   monitor = new MemoryMonitor(

@@ -25,6 +25,16 @@ export interface LoadOptions {
   readonly timeoutMs?: number;
   /** How long after the last long sequence the memory that it took is given back; by default 30,000. */
   readonly releaseAfterMs?: number;
+  /** Keeps the sparse tables on parameter servers: how many to start here, or the HOST:PORT of each `scull pserver`. */
+  readonly pservers?: number | readonly string[];
+  /** With `pservers`: how many recently read rows of each table the model keeps itself; by default 65,536. */
+  readonly cacheRows?: number;
+  /** For `pservers` by address: uses TLS, with the certificates to trust as PEM text, and the name to verify. */
+  readonly tls?: { readonly ca?: string; readonly name?: string };
+  /** For `pservers` by address: the token that they ask for. */
+  readonly token?: string;
+  /** For `pservers` by address: allows the token to go beyond loopback without TLS. */
+  readonly insecure?: boolean;
 }
 
 export type ModelEvent =

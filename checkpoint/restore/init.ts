@@ -17,6 +17,7 @@ import { RunFolder } from "../folder.js";
 import { withKeyTexts } from "../key-texts.js";
 import { kindOf, openSaved, readMetadata, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
 import { readChain } from "../published/open.js";
+import { dequantized } from "../quantized.js";
 import { openWeights } from "../weights/open.js";
 import type { StateDict } from "../weights/state-dict.js";
 import { FRESH_STATE, type InitialState, withFreshOptimizer } from "./initial-state.js";
@@ -32,6 +33,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   const file = isRun ? folder.pathOf(newest) : path;
   let tensors: StateDict = await (isRun ? openNewest(folder, newest) : openWeights(path));
   try {
+    tensors = dequantized(file, tensors);
     const kind = kindOf(tensors);
     if (!kind) return { ...FRESH_STATE, tensors, file };
     if (kind === "model") {

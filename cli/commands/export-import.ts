@@ -5,14 +5,15 @@ import { importWeights, importXgboost, toXgboost } from "../../convert/index.js"
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
-import { type Exported, exportNpy, exportOnnx, type ExportRequest } from "../exported-files.js";
-import { choiceFlag, type Flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
+import { type Exported, exportNpy, exportOnnx, exportQuantized, type ExportRequest } from "../exported-files.js";
+import { choiceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
 const exporters = {
   onnx: exportOnnx,
   npy: exportNpy,
+  scull: exportQuantized,
   async xgboost({ dir, out, module, names = true }) {
     if (out !== undefined && /\.ubj$/i.test(out))
       throw new UsageError(`${out}: XGBoost would read this as UBJSON; give --out a name that ends in .json`);
@@ -33,6 +34,7 @@ const exportFlags = {
     ...formatFlag(
       exporters,
       "onnx: a graph, and JSON that describes its inputs. npy: a folder with a file for each tensor. " +
+        "scull: a folder to serve, with smaller tables. " +
         "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV",
     ),
     demandOption: true,
@@ -40,7 +42,10 @@ const exportFlags = {
   ...outFlags,
   out: pathFlag(
     "out",
-    "Where to write. By default model.onnx, for npy the folder tensors, and otherwise standard output",
+    "Where to write. By default model.onnx, for npy the folder tensors, and for xgboost and weights standard output",
+  ),
+  bits: flag("bits", "For --format scull: 8 or 16 bits for each value of the tables' rows", "8 or 16", (text) =>
+    ([8, 16] as const).find((bits) => String(bits) === text),
   ),
   module: moduleFlag,
   names: {
@@ -58,10 +63,12 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
       .options(exportFlags)
       .example("$0 export run --format onnx --out model.onnx", "")
       .example("$0 export run --format npy --out tensors", "")
+      .example("$0 export run --format scull --bits 8 --out small", "")
       .example("$0 export run --format xgboost --out model.json", "")
       .example("$0 export run --format weights --out weights.csv", ""),
   async handler(flags) {
     if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
+    if (flags.bits !== undefined && flags.format !== "scull") throw new UsageError("--bits is for --format scull");
     refuseExisting(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
     if (text) await writeResult(flags.out, text);

@@ -31,7 +31,7 @@ const flags = {
   ...securityFlags,
   timeout: countFlag(
     "timeout",
-    `Seconds to wait for the trainers to join (default: ${DEFAULT_TIMEOUT_SECONDS})`,
+    `Seconds to wait for the trainers, or the first served model (default: ${DEFAULT_TIMEOUT_SECONDS})`,
     1,
     1_000_000,
   ),
@@ -55,7 +55,7 @@ const flags = {
 
 export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> = {
   command: "pserver",
-  describe: "Be a parameter server for one job",
+  describe: "Be a parameter server for one job, or for served models",
   builder: (command) => command.options(flags).example("$0 pserver --listen 127.0.0.1:7164", ""),
   async handler({ timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
     const listen = (await readSecurity(given))(given.listen, "listen");

@@ -1,7 +1,7 @@
 // Turns a saved model into an ONNX file that gives its predictions, and the JSON that goes beside it. The model's own
 // graph is traced twice, at different sizes. A layer is exported only if both traces give the same operators.
 
-import type { SavedFile } from "../../checkpoint/index.js";
+import { refuseQuantized, type SavedFile } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "../../gradientmachine/index.js";
@@ -26,6 +26,7 @@ interface OnnxExport {
 /** `module` is a job that holds the code of the model's custom layers and costs. */
 export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
   async function convert({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<OnnxExport> {
+    refuseQuantized(path, tensors);
     const fault = network.customUses.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
     const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };

@@ -14,10 +14,10 @@ import { errorFrom, formatAddress, openStream, runCall, unaryCall } from "../../
 import type { Address, Method, Stream, Transport } from "../../rpc/index.js";
 import { Deferred, type FailureSignal, formatRanks, type Phase, type Phases } from "../../util/index.js";
 
-type Name = keyof ParameterServerDefinition;
-type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
-type Reply<N extends Name> = ReturnType<ParameterServerDefinition[N]["responseDeserialize"]>;
-type Requests<N extends Name> = Iterable<Request<N>> | AsyncIterable<Request<N>>;
+export type Name = keyof ParameterServerDefinition;
+export type Request<N extends Name> = Parameters<ParameterServerDefinition[N]["requestSerialize"]>[0];
+export type Reply<N extends Name> = ReturnType<ParameterServerDefinition[N]["responseDeserialize"]>;
+export type Requests<N extends Name> = Iterable<Request<N>> | AsyncIterable<Request<N>>;
 
 /** A call's deadline falls this long after the server's own, whose error can name who was missing. */
 const GRACE_SECONDS = 10;
@@ -41,6 +41,9 @@ interface ClientContext {
   readonly header: () => RequestHeader;
   readonly onUpdate: (update: MembershipUpdate) => void;
 }
+
+/** What the calls about tables need of a link to a server. */
+export type ServerCalls = Pick<Connection, "name" | "header" | "timeoutSeconds" | "lanes" | "call" | "stream">;
 
 export class Connection {
   /** Resolves once every trainer has joined this server. */

@@ -19,7 +19,7 @@ import { asBytes, Deferred } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, widthOfWire, type WireType } from "../wire.js";
-import type { Connection } from "./connection.js";
+import type { ServerCalls } from "./connection.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 import { saveShards, type ShardSave } from "./shard-save.js";
 
@@ -28,11 +28,11 @@ const PIECES_IN_READ = 2;
 
 /** One server's keys, in a list that is ordered by server. */
 interface Run extends Span {
-  readonly server: Connection;
+  readonly server: ServerCalls;
 }
 
 /** The rows of each call, in whole pieces, when a run is shared among the server's lanes. */
-const rowsInCall = ({ lanes }: Connection, { size }: Span, pieceRows: number): number =>
+const rowsInCall = ({ lanes }: ServerCalls, { size }: Span, pieceRows: number): number =>
   roundUp(ceilDiv(size, lanes), PIECES_IN_READ * pieceRows);
 
 /** A lookup's keys must be ordered by server. */
@@ -43,7 +43,7 @@ export class RemoteTables implements Tables {
   readonly #transfers = new WeakMap<Variable, RowTransfer>();
 
   constructor(
-    private readonly servers: readonly Connection[],
+    private readonly servers: readonly ServerCalls[],
     stores: readonly StoreShape[],
     private readonly device: Device,
     private readonly wire: WireType,
@@ -99,6 +99,15 @@ export class RemoteTables implements Tables {
           entries: { keys: asBytes(subarrayOf(keys, 2, piece)), scores: asBytes(subarrayOf(scores, 2, piece)) },
           values: asBytes(subarrayOf(values, width, piece)),
         });
+    });
+  }
+
+  /** Only a served model's servers take this. */
+  async erase(store: string, keys: Uint32Array): Promise<void> {
+    const ordered = gatherByIndex(keys, 2, this.#orderOf(store, keys));
+    await this.#across(store, ordered, async (run) => {
+      for (const piece of piecesOf(run, MAX_KEYS_IN_PULL))
+        await run.server.call("EraseRows", { store, keys: asBytes(subarrayOf(ordered, 2, piece)) });
     });
   }
 

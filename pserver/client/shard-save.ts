@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { DivergenceError } from "../../optimizers/index.js";
 import { inBackground } from "../../util/index.js";
 import { shardFileName } from "../shard-files.js";
-import type { Connection } from "./connection.js";
+import type { ServerCalls } from "./connection.js";
 
 export interface ShardSave {
   /** The names of the files, by server. */
@@ -18,7 +18,7 @@ export interface ShardSave {
  * the folder's lock, and `vectors` are the dense ones to save beside the tables.
  */
 export async function saveShards(
-  servers: readonly Connection[],
+  servers: readonly ServerCalls[],
   lock: string,
   vectors: readonly string[],
 ): Promise<ShardSave | undefined> {
@@ -31,7 +31,7 @@ export async function saveShards(
   return { files: servers.map((_, shard) => shardFileName(step, tag, shard)), written };
 }
 
-async function awaitShard(server: Connection, tag: string, step: number): Promise<void> {
+async function awaitShard(server: ServerCalls, tag: string, step: number): Promise<void> {
   const { name, timeoutSeconds } = server;
   for (let progress = { bytes: -1, atMs: 0 }; ;) {
     const { bytes, isDone, failure, notFinite } = await server.call("SaveShard", { tag });

@@ -99,6 +99,8 @@ export const limits: { readonly [Name in MethodName]: Limits<Name> } = {
     },
   },
   Recv: small,
+  HoldTables: { bytes: 1 << 22 },
+  EraseRows: piece,
   Status: small,
   Claim: {
     ...small,

@@ -14,7 +14,7 @@ const IDLE_MS = 10_000;
 type Labels = Readonly<Record<string, string | number>>;
 type Reading = readonly [labels: Labels, value: number | undefined];
 
-const STATES = ["WAITING", "LOADING", "TRAINING", "RECOVERING", "FAILED"];
+const STATES = ["WAITING", "LOADING", "TRAINING", "RECOVERING", "FAILED", "SERVING"];
 
 /** A name that ends in _total is a counter's. A reading with no value is left out. */
 function metricsOf(status: ServerStatus): [name: string, help: string, readings: readonly Reading[]][] {

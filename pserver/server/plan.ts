@@ -69,11 +69,15 @@ function parseTable(text: string, index: number): TableConfig {
   return table;
 }
 
+export function readTables(texts: readonly string[]): TableConfig[] {
+  expectWithin("the tables", texts.length, 0, MAX_TABLES);
+  return texts.map(parseTable);
+}
+
 export function readPlan(plan: JobPlan): { layout: ParameterLayout; method: Method } {
   expectWithin("the parameters", plan.parameters.length, 0, MAX_PARAMETERS);
-  expectWithin("the tables", plan.tables.length, 0, MAX_TABLES);
   const parameters = plan.parameters.map(parseParameter);
-  const layout = new ParameterLayout(parameters, plan.tables.map(parseTable));
+  const layout = new ParameterLayout(parameters, readTables(plan.tables));
   expectWithin("the dense weights", layout.size, 0, MAX_WEIGHTS);
   const method = parse("optimizer", plan.optimizer, methodSchema);
   const stores = layout.tables.flatMap((table) => storesOf(table, stepRuleOf(method)));

@@ -4,6 +4,7 @@ import type { Device } from "../../compute/index.js";
 import { definitionsIn, type ServerStatus, services } from "../../proto/index.js";
 import { type Address, health, listen, listenFailed, reflection, unary } from "../../rpc/index.js";
 import { Interceptor } from "./interceptor.js";
+import { ServedModels } from "./served-models.js";
 import { Server, type ServerOptions } from "./server.js";
 import { stepHandlers } from "./service.js";
 
@@ -25,14 +26,17 @@ export async function serve(
   const healthService = health("scull.v1.ParameterServer");
   const server = new Server(device, open, options, () => healthService.fail());
   const interceptor = new Interceptor();
-  const status = (): Promise<ServerStatus> => server.status(interceptor);
+  const models = new ServedModels(device, open, server.giveUpTraining);
+  const steps = stepHandlers(server.withShard);
+  const status = async (): Promise<ServerStatus> => ({ ...(await server.status(interceptor)), ...models.status });
   try {
     const listener = await listen(
       address,
       interceptor.wrapService(services().ParameterServer),
       { Connect: server.connect, AssignRank: server.assignRank },
       interceptor.wrapHandlers({
-        ...stepHandlers(server.withShard),
+        ...steps,
+        ...models.handlers(steps),
         HeldState: unary(server.heldState),
         Status: unary(status),
       }),

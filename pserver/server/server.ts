@@ -1,4 +1,5 @@
-// A parameter server: it starts empty, serves one job through all its generations, and ends with it.
+// A parameter server: it starts empty, serves one job through all its generations, and ends with it. If a served
+// model comes before any trainer, it has no job, and stays until it is stopped.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ServerDuplexStream, ServerWritableStream } from "@grpc/grpc-js";
@@ -61,6 +62,8 @@ export class Server {
   #isDeviceUsed = false;
   #failure?: Error;
   #isStopping = false;
+  /** Set by `giveUpTraining`, and resolves when the server is to end. */
+  #withoutJob?: Deferred<void>;
   readonly #rendezvous = new Rendezvous({
     running: () => this.#running,
     open: (id) => this.#open(id),
@@ -79,6 +82,7 @@ export class Server {
   async run(): Promise<void> {
     try {
       let generation = await this.#waitForTrainers();
+      await this.#withoutJob?.promise;
       while (generation) {
         const failure = await generation.ended.promise.catch((error: Error) =>
           error instanceof PeerLostError ? error : Promise.reject(error),
@@ -107,6 +111,17 @@ export class Server {
   /** Ends the server in good order, unless it is training. */
   readonly stopIfIdle = (): void => {
     if (!this.#running) this.#next.resolve(undefined);
+    this.#withoutJob?.resolve();
+  };
+
+  /** Stops waiting for trainers, and refuses them from now on. Throws if any has come. */
+  readonly giveUpTraining = (): void => {
+    if (this.#failure) throw this.#failure;
+    if (this.#isStopping) throw new PeerLostError("a server is stopping");
+    if (this.#last || this.#generations.size > 0 || this.#rendezvous.isBusy)
+      throw new PreconditionError("it has a job to train; a served model needs servers that no trainer uses");
+    this.#withoutJob ??= new Deferred();
+    this.#next.resolve(undefined);
   };
 
   /** Ends the server once the job has saved what it holds, which is at once unless it is training. */
@@ -188,7 +203,8 @@ export class Server {
       notify: (update) => void call.write(update),
       reject: (error) => void call.emit("error", statusOf(error)),
     };
-    if (this.#failure) return participant.reject(this.#failure);
+    const refusal = this.#refusalOfAll;
+    if (refusal) return participant.reject(refusal);
     call.on("cancelled", () => this.#rendezvous.remove(participant));
     this.#rendezvous.add(participant);
   };
@@ -198,9 +214,15 @@ export class Server {
     return assembling?.membership.missing ?? (this.#rendezvous.isBusy ? this.#rendezvous.missing : [0]);
   }
 
+  get #refusalOfAll(): Error | undefined {
+    const forModels = "it holds served models' tables; a job needs servers of its own";
+    return this.#failure ?? (this.#withoutJob && new PreconditionError(forModels));
+  }
+
   /** Why a trainer cannot join. One that comes for the first generation after that has begun must ask for a rank. */
   #refusal({ generation, job }: Join): Error | undefined {
-    if (this.#failure) return this.#failure;
+    const refusal = this.#refusalOfAll;
+    if (refusal) return refusal;
     const running = this.#running;
     if (running && (running.leader!.job !== job || !running.isRecoverable))
       return new PreconditionError("it is serving a job that has all its trainers already");

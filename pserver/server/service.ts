@@ -16,7 +16,8 @@ export type WithShard = <Reply>(
   handle: (shard: Shard) => Reply | Promise<Reply>,
 ) => Promise<Reply>;
 
-type StepHandlers = Handlers<Omit<ParameterServerDefinition, "Connect" | "AssignRank" | "HeldState" | "Status">>;
+type OtherCall = "Connect" | "AssignRank" | "HeldState" | "HoldTables" | "EraseRows" | "Status";
+export type StepHandlers = Handlers<Omit<ParameterServerDefinition, OtherCall>>;
 
 export function stepHandlers(serve: WithShard): StepHandlers {
   /** A unary handler. If `answer` returns nothing, the reply is empty. */

@@ -12,6 +12,7 @@ import {
 } from "../../optimizers/index.js";
 import type {
   ListChangesReply,
+  EraseRowsRequest,
   ListRowsReply,
   ListRowsRequest,
   PullRowsRequest,
@@ -98,6 +99,13 @@ export class TableRequests {
     if (scores.length !== keys.length || 2 * rows.length !== keys.length * store.width)
       throw new PreconditionError(`each key of ${name} needs a score and ${store.width} values`);
     return this.tables.write(name, { keys, scores }, rows);
+  }
+
+  async erase({ store: name, keys: bytes }: EraseRowsRequest): Promise<void> {
+    const store = this.#store(name);
+    if (store.shape.capacity === undefined) throw new PreconditionError(`${name} is no hash table`);
+    const keys = this.#keys(store, bytes, MAX_KEYS_IN_PULL);
+    await this.tables.inTurn(() => store.erase(keys));
   }
 
   async list({ store: name, page }: ListRowsRequest): Promise<ListRowsReply> {

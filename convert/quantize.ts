@@ -1,0 +1,79 @@
+// Writes a folder for serving, whose model has its tables' rows in 8 or 16 bits.
+
+import { join } from "node:path";
+import {
+  bytesOfRow,
+  fileNameOf,
+  isKeyTexts,
+  isQuantized,
+  quantizedMetadata,
+  quantizedTensors,
+  refuseQuantized,
+  type RowBits,
+  rowTypeFor,
+} from "../checkpoint/index.js";
+import { product } from "../compute/index.js";
+import { replaceFolder, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import type { TensorReader, TensorSource } from "../files/index.js";
+import { withSavedModel } from "../inference/index.js";
+import { withoutPaths } from "../job/index.js";
+import { piecesOf } from "../optimizers/index.js";
+import { replaceableFolder } from "./out-folder.js";
+
+const MODEL_FILE = fileNameOf("model");
+const VALUES_AT_A_TIME = 1 << 18;
+
+export interface QuantizedExport {
+  /** Of the tables' rows, without their keys. */
+  readonly bytesBefore: number;
+  readonly bytesAfter: number;
+  /** Lines for the user. */
+  readonly notes: readonly string[];
+}
+
+/** Replaces `out` if that is empty or an earlier export. `module` is a job that holds the model's custom code. */
+export async function writeQuantizedModel(
+  path: string,
+  out: string,
+  bits: RowBits,
+  module?: string,
+): Promise<QuantizedExport> {
+  const folder = await replaceableFolder(out, exportedFilesIn);
+  return withSavedModel(path, module, async ({ metadata, tensors: file }, { layout: { tables } }) => {
+    refuseQuantized(path, file);
+    if (tables.length === 0)
+      throw new UsageError(`${path}: has no rows to quantize, since no embedding has sparse: true or a capacity`);
+    const tensors = [...file.tensors].flatMap(([name, type]) => {
+      if (tables.some((table) => table.name === name)) return quantizedTensors(file, name, bits);
+      return isKeyTexts({ name, ...type }) ? [] : copyOf(file, name);
+    });
+    const model = JSON.stringify({ ...metadata, job: withoutPaths(metadata.job), publication: undefined });
+    await replaceFolder(folder, (draft) =>
+      writeTensors(join(draft, MODEL_FILE), tensors, { ...quantizedMetadata(bits), "scull.model": model }),
+    );
+    const sumOver = (rowBytes: (size: number) => number): number =>
+      tables.reduce((sum, { name, size }) => sum + file.tensors.get(name)!.shape[0] * rowBytes(size), 0);
+    return {
+      bytesBefore: sumOver((size) => bytesOfRow("F32", size)),
+      bytesAfter: sumOver((size) => bytesOfRow(rowTypeFor(bits, size), size)),
+      notes: tables
+        .filter(({ size }) => rowTypeFor(bits, size) === "F32")
+        .map(({ name }) => `${name} keeps its 32 bits, since its rows would grow by their scale and minimum`),
+    };
+  });
+}
+
+function copyOf(file: TensorReader, name: string): TensorSource {
+  const { dtype, shape } = file.tensors.get(name)!;
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, VALUES_AT_A_TIME))
+      yield new Uint8Array(await file.slice(name, dtype, offset, size));
+  }
+  return { name, dtype, shape, chunks };
+}
+
+async function exportedFilesIn(out: string): Promise<string[]> {
+  const model = await TensorFile.open(join(out, MODEL_FILE));
+  await model.close();
+  return isQuantized(model) ? [MODEL_FILE] : [];
+}
