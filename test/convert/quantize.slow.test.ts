@@ -1,13 +1,13 @@
 // `scull export --format scull`, and the commands that open what it writes.
-import { cpSync, existsSync, readdirSync } from "node:fs";
+import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import { writeNpyFolder, writeQuantizedModel } from "../../dist/convert/index.js";
+import { importWeights, writeNpyFolder, writeQuantizedModel } from "../../dist/convert/index.js";
 import { TensorFile } from "../../dist/files/index.js";
 import { load } from "../api/serving/support.js";
 import { Workspace } from "../support/cli.js";
 import { root } from "../support/manual.js";
-import { areIdentical, heartFiles, trainHere } from "../support/runs.js";
+import { heartFiles, tensorsOf, trainHere } from "../support/runs.js";
 
 const work = new Workspace(heartFiles);
 const row = [
@@ -37,7 +37,9 @@ beforeAll(async () => {
 
 test("8-bit rows cost under 0.001 of AUC on adult, and only their file needs a newer scull", async () => {
   const [plain, small] = await Promise.all(
-    ["run", "small"].map((dir) => work.scull(`test ${dir} adult/adult.test.gz --json`).event("test")),
+    ["run", "small"].map(
+      async (dir) => (await work.scull(`test ${dir} adult/adult.test.gz --json`).event("done")).test,
+    ),
   );
   expect(plain.auc).toBeGreaterThan(0.9);
   expect(small.cost).not.toBe(plain.cost);
@@ -53,12 +55,15 @@ test.each([8, 16] as const)("%i bits are served, imported and exported as the sa
   const [small, restored, arrays] = ["small", "restored", "arrays"].map((name) => `${name}${bits}`);
   await writeQuantizedModel(work.path("run"), work.path(small), bits);
   await writeNpyFolder(work.path(small), work.path(arrays));
-  await Promise.all([
-    work.scull(`import ${small}/model.safetensors --job adult/job.yaml --out ${restored}`).succeeds(),
-    work.scull(`import ${small} --job adult/job.yaml --out ${restored}-dir`).succeeds(),
-  ]);
-  expect(await areIdentical(work.path(restored), work.path(`${restored}-dir`))).toBe(true);
-  expect(readdirSync(work.path(arrays)).filter((name) => name.startsWith("deep"))).toHaveLength(2);
+  const weights = work.path(small, bits === 8 ? "" : "model.safetensors");
+  await importWeights(work.path("adult/job.yaml"), {
+    file: weights,
+    overrides: [],
+    out: work.path(restored),
+    overwrite: false,
+  });
+  const table = Buffer.from((await tensorsOf(work.path(restored)))["deep.weight"].buffer);
+  expect(readFileSync(work.path(arrays, "deep.weight.npy")).subarray(128)).toEqual(table);
 
   const models = [load(work.path(restored)), load(work.path(small), bits === 16 ? { pservers: 1 } : {})];
   const [expected, found] = await Promise.all(models.map(async (model) => (await model).predict(row)));

@@ -47,20 +47,23 @@ function advance(
 
 const until = (check: () => unknown) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 
-test("deltas are applied in one process, through a fold, and evicted rows stop being served", async () => {
-  const folder = work.path("served");
-  advance(folder, copies[0]);
-  const model = await load(folder, { follow: true });
-  const started = children.length;
-  for (const copy of copies.filter((_, i) => i % 3 === 0 || i === copies.length - 1)) {
-    advance(folder, copy);
-    const { step } = await publishedIn(copy);
-    await until(() => expect(model.step).toBe(step));
-    expect(await model.predictMany(rows)).toEqual(await expected(copy));
-  }
-  expect(children.length).toBe(started);
-  expect((await model.predictMany(rows.slice(0, 79))).some(({ unknown }) => unknown.length > 0)).toBe(true);
-});
+test.for([undefined, 1])(
+  "with %s servers, deltas are applied in one process, through a fold, and evicted rows stop being served",
+  async (pservers) => {
+    const folder = work.path(`served-${pservers}`);
+    advance(folder, copies[0]);
+    const model = await load(folder, { follow: true, pservers });
+    const started = children.length;
+    for (const copy of copies.filter((_, i) => i % 3 === 0 || i === copies.length - 1)) {
+      advance(folder, copy);
+      const { step } = await publishedIn(copy);
+      await until(() => expect(model.step).toBe(step));
+      expect(await model.predictMany(rows)).toEqual(await expected(copy));
+    }
+    expect(children.length).toBe(started);
+    expect((await model.predictMany(rows.slice(0, 79))).some(({ unknown }) => unknown.length > 0)).toBe(true);
+  },
+);
 
 test.for(["damaged", "missing"])(
   "a delta that is %s leaves the last good model serving, until the next base",
