@@ -70,7 +70,7 @@ test("a run stops `patience` passes after its best, and stays stopped", async ()
 test.for([
   [["train.best=acu"], 'expected one of the job\'s scores (cost, auc), found "acu"'],
   [["train.patience=1", "data.validation=null"], "needs data.validation"],
-  [["train.minImprovement=0.1"], "needs train.best or train.patience"],
+  [["train.minImprovement=0.1"], "needs train.best, train.patience or a plateau schedule"],
 ] as const)("%s is refused", async ([set, message]) => {
   await expect(trainHere(work, "refused", { set: [...set] })).rejects.toThrow(message);
 });
