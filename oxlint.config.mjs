@@ -1,6 +1,6 @@
 /** The source folders, from the top down. A folder imports only from those after it, through their index.ts. */
 export const folders = `
-  cli api tools launch convert trainer report inference checkpoint job data
+  cli serve api tools launch convert trainer report inference checkpoint job data
   pserver collective gradientmachine optimizers embedding compute files rpc proto util
 `.match(/\S+/g);
 

@@ -13,6 +13,7 @@ import { init } from "./commands/init.js";
 import { launch } from "./commands/launch.js";
 import { predict, test } from "./commands/predict.js";
 import { pserver } from "./commands/pserver.js";
+import { serve } from "./commands/serve.js";
 import { status } from "./commands/status.js";
 import { time, train } from "./commands/train.js";
 import { refuseContradictions } from "./flags.js";
@@ -41,6 +42,7 @@ export function createParser(args: readonly string[]): Argv {
     .command(launch)
     .command(test)
     .command(predict)
+    .command(serve)
     .command(exportModel)
     .command(importModel)
     .command(describe)

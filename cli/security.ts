@@ -21,6 +21,17 @@ export const securityFlags = {
   insecure: { type: "boolean", describe: "Allow an address beyond loopback without TLS and a token" },
 } as const;
 
+/** For a process that calls no other. */
+export const listenerFlags = {
+  "tls-cert": securityFlags["tls-cert"],
+  "tls-key": securityFlags["tls-key"],
+  "token-file": pathFlag(
+    "token-file",
+    "A file with the token that callers must give (default: the variable SCULL_TOKEN)",
+  ),
+  insecure: securityFlags.insecure,
+} as const;
+
 type SecurityFlags = Partial<InferredOptionTypes<typeof securityFlags>>;
 
 /** Gives an address the credentials, or refuses it as unsafe for this process to listen at, or to call. */

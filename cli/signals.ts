@@ -12,6 +12,7 @@ export const signalExitCode = (signal: Signal): number => 128 + constants.signal
 const DUPLICATE_MS = 500;
 
 let stopGracefully: (() => void) | undefined;
+let abortMessage: string;
 let firstSignalMs: number | undefined;
 
 function handle(signal: Signal): void {
@@ -22,7 +23,7 @@ function handle(signal: Signal): void {
   }
   // Schedulers repeat SIGTERM, and send SIGKILL to force an exit.
   if (signal !== "SIGINT" || performance.now() - firstSignalMs < DUPLICATE_MS) return;
-  console.error("scull: stopped without saving. --resume goes on from the last checkpoint");
+  console.error(`scull: ${abortMessage}`);
   process.exit(signalExitCode(signal));
 }
 
@@ -31,8 +32,12 @@ export function exitOnSignals(): void {
   for (const signal of SIGNALS) process.off(signal, handle).on(signal, handle);
 }
 
-/** From now on, the first signal calls `stop`, and only a further Ctrl-C ends the process at once. */
-export function stopOnSignals(stop: () => void): void {
+/** From now on, the first signal calls `stop`, and only a further Ctrl-C ends the process at once, with `message`. */
+export function stopOnSignals(
+  stop: () => void,
+  message = "stopped without saving. --resume goes on from the last checkpoint",
+): void {
+  abortMessage = message;
   stopGracefully = stop;
   exitOnSignals();
 }

@@ -17,6 +17,7 @@ const EVEN_ROWS = 8;
 interface Trace {
   readonly sources: readonly t.Tensor[];
   readonly results: readonly t.Tensor[];
+  readonly drawsNoise?: boolean;
 }
 
 /** Traces one form of a formula, whose code it calls through `run`. */
@@ -66,7 +67,8 @@ function traceLayer(
         return sources.at(-1)!;
       },
     };
-    return { sources, results: [run(() => code!(inputs, context, options))] };
+    const results = [run(() => code!(inputs, context, options))];
+    return { sources, results, drawsNoise: sources.length > inputs.length };
   };
 }
 

@@ -140,6 +140,14 @@ export class Network {
     return this.#wiring.names;
   }
 
+  /** Whether a layer may draw noise outside training, so that a row's result depends on the row's number. */
+  get samples(): boolean {
+    return (
+      this.nodes.flatMap(layerNodesIn).some(({ options }) => options.type === "samplingId") ||
+      this.customUses.some(({ traces }) => !traces || traces.at(-1)!.drawsNoise)
+    );
+  }
+
   /** The layer whose own tensor this is, unless it is a cost's. */
   layerWith(tensor: string): LayerNode | undefined {
     // A block's layers come before the node that carries its name.

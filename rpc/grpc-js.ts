@@ -116,7 +116,7 @@ export async function listen(
 }
 
 /** A refused call reaches no handler, since grpc-js reads no message until the metadata has been passed on. */
-function checkingInterceptor(
+export function checkingInterceptor(
   credentials: Credentials | undefined,
   isEncrypted: boolean,
   openPaths: ReadonlySet<string>,

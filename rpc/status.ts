@@ -6,7 +6,9 @@ import { packageVersion, VERSION_RULE } from "./version.js";
 export const Code = {
   OK: 0,
   CANCELLED: 1,
+  INVALID_ARGUMENT: 3,
   DEADLINE_EXCEEDED: 4,
+  NOT_FOUND: 5,
   RESOURCE_EXHAUSTED: 8,
   FAILED_PRECONDITION: 9,
   ABORTED: 10,

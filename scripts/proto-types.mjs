@@ -5,20 +5,25 @@ import { root, runTool } from "./tools.mjs";
 
 /** The options must match those with which the files are loaded at run time, or the types would lie. */
 const LOADER_OPTIONS = ["--longs=Number", "--enums=String", "--defaults", "--oneofs"];
+const INFERENCE_OPTIONS = ["--longs=String", "--keepCase", "--defaults", "--oneofs"];
+const INFERENCE = "inference.proto";
 
-export function generateProtoTypes() {
-  const folder = join(root, "proto");
-  const files = readdirSync(folder).filter((name) => name.endsWith(".proto"));
-  rmSync(join(folder, "generated"), { recursive: true, force: true });
+const generate = (args) =>
   runTool("@grpc/proto-loader", "proto-loader-gen-types", [
-    ...files,
-    ...LOADER_OPTIONS,
+    ...args,
     "--grpcLib=@grpc/grpc-js",
     "--importFileExtension=.js",
     "--includeComments",
     "--includeDirs=proto",
     "--outDir=proto/generated",
   ]);
+
+export function generateProtoTypes() {
+  const folder = join(root, "proto");
+  const files = readdirSync(folder).filter((name) => name.endsWith(".proto") && name !== INFERENCE);
+  rmSync(join(folder, "generated"), { recursive: true, force: true });
+  generate([...files, ...LOADER_OPTIONS]);
+  generate([INFERENCE, ...INFERENCE_OPTIONS]);
   // A message has its own name as it is received, with every field, and "Sent" before it as it may be written.
   const lines = files
     .flatMap((file) => readFileSync(join(folder, file), "utf8").match(/(?<=^message )\w+/gm))

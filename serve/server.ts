@@ -1,0 +1,70 @@
+// Starts a server for a run's model, and stops it without losing a request.
+
+import { setTimeout } from "node:timers/promises";
+import { type LoadedModel, loadModel, type LoadOptions } from "../api/index.js";
+import type { Address } from "../rpc/index.js";
+import { withTimeout } from "../util/index.js";
+import { createGrpcServer } from "./grpc.js";
+import { createHttpServer } from "./http.js";
+import { listen } from "./listener.js";
+import { Metrics } from "./metrics.js";
+import { ServedModel, type ServingOptions } from "./served-model.js";
+import { readTraits } from "./traits.js";
+
+/** What the model still computes once all connections have closed, nobody waits for. */
+const DISPOSAL_MS = 2000;
+
+export type ServerEvent = { event: "updated"; step: number } | { event: "note"; message: string };
+
+export interface ServeOptions extends Omit<ServingOptions, "searches" | "onNote"> {
+  readonly address: Address;
+  readonly load: LoadOptions;
+  /** Whether to take up what the run publishes. */
+  readonly follow: boolean;
+  readonly maxBodyBytes: number;
+  readonly onEvent: (event: ServerEvent) => void;
+}
+
+export interface RunningServer {
+  /** With the port that the system chose, if 0 was asked for. */
+  readonly address: Address;
+  readonly device: LoadedModel["device"];
+  /** Reports that it is not ready, and answers for `delayMs` more. Then it finishes its requests, and frees the model. */
+  stop(delayMs: number): Promise<void>;
+}
+
+/** The port opens only once the model can answer. */
+export async function startServer(dir: string, options: ServeOptions): Promise<RunningServer> {
+  const { address, load, timeoutMs, maxBodyBytes } = options;
+  const metrics = new Metrics();
+  const onEvent = (event: ServerEvent): void => {
+    metrics.countEvent(event.event);
+    options.onEvent(event);
+  };
+  const onNote = (message: string): void => onEvent({ event: "note", message });
+  const following = options.follow ? ({ follow: true, onEvent } as LoadOptions) : {};
+  // The batcher limits what waits, in rows.
+  const model = await loadModel(dir, { ...load, ...following, timeoutMs, maxWaitingCalls: Number.MAX_SAFE_INTEGER });
+  try {
+    const searches = load.candidates !== undefined;
+    const traits = await readTraits(dir, load.module, searches);
+    const served = new ServedModel(model, traits, metrics, { ...options, searches, onNote });
+    const limits = { credentials: address.credentials, maxBodyBytes, timeoutMs };
+    const grpc = createGrpcServer(served, limits);
+    const listener = await listen(address, await createHttpServer(served, limits), grpc);
+    return {
+      address: { ...address, port: listener.port },
+      device: model.device,
+      async stop(delayMs) {
+        served.isReady = false;
+        grpc.reportNotServing();
+        await setTimeout(delayMs);
+        if (!(await listener.drain(timeoutMs))) onNote(`Closed the connections still open after ${timeoutMs / 1000} s`);
+        await withTimeout(model.dispose(), DISPOSAL_MS);
+      },
+    };
+  } catch (error) {
+    await model.dispose();
+    throw error;
+  }
+}

@@ -1,0 +1,46 @@
+// What a server must know of a model beyond its columns and classes. It is read without the weights.
+
+import { product, sumOf } from "../compute/index.js";
+import type { Network } from "../gradientmachine/index.js";
+import { withSavedModel } from "../inference/index.js";
+
+interface HeadShape {
+  /** [rows, values] or [rows, tokens, values], with -1 for any length. */
+  readonly shape: readonly number[];
+  readonly hasLabel: boolean;
+}
+
+export interface ModelTraits {
+  /** Whether a row's result may depend on its number in a call. */
+  readonly samples: boolean;
+  readonly generates: boolean;
+  readonly headShapes: readonly HeadShape[];
+  /** The values in a row's prediction or a token's, counting 1 for a length that is not known. */
+  readonly outputSize: number;
+}
+
+/** If the model `searches`, its output is a query's vector. */
+export function readTraits(dir: string, module: string | undefined, searches: boolean): Promise<ModelTraits> {
+  // The model's own process verifies the checksum.
+  const verifiedBytes = 0;
+  return withSavedModel(dir, module, async (_, network) => traitsOf(network, searches), verifiedBytes);
+}
+
+function traitsOf(network: Network, searches: boolean): ModelTraits {
+  const generates = network.generates && !searches;
+  const headShapes = generates || searches ? [{ shape: [-1, -1], hasLabel: generates }] : headShapesOf(network);
+  const outputSize = sumOf(headShapes.map(({ shape }) => Math.abs(shape.at(-1)!)));
+  return { samples: network.samples || generates, generates, headShapes, outputSize };
+}
+
+function headShapesOf(network: Network): HeadShape[] {
+  const graph = network.shapeGraph();
+  return network.heads.map((head) => {
+    const { output, choice, symbols, items } = head.build(graph);
+    const size = product(output.shape.slice(1));
+    return {
+      shape: items.sequence ? [-1, -1, size] : [-1, size],
+      hasLabel: Boolean(choice ?? symbols) || (head.options.type === "multiLabel" && !items.sequence),
+    };
+  });
+}
