@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { CommandModule, InferredOptionTypes } from "yargs";
 import { UsageError } from "../../files/index.js";
-import { type LaunchPlan, type LaunchRequest, planKubernetes, planSlurm } from "../../launch/index.js";
+import { type LaunchPlan, type LaunchRequest, planKubernetes, planServing, planSlurm } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
 import { printEvent } from "../output.js";
@@ -80,10 +80,24 @@ const kubernetesFlags = {
   ),
 } as const;
 
-type Flags<T extends typeof sharedFlags> = InferredOptionTypes<T> & { job: string };
-type SharedFlags = Flags<typeof sharedFlags>;
+/** Paths are within --claim, or absolute in a pod. */
+const servingFlags = {
+  serve: pathFlag("serve", "Serve this run's folder within --claim, in place of training a job"),
+  replicas: countFlag("replicas", "With --serve: the number of pods (default: 1)", 1, 1000),
+  follow: { type: "boolean", describe: "With --serve: take up each update that the run publishes" },
+  candidates: pathFlag("candidates", "With --serve: a retrieval model's items, within --claim"),
+  seen: pathFlag("seen", "With --serve: the items that users have had, within --claim"),
+  module: pathFlag("module", "With --serve: the job's module, within --claim or absolute in a pod"),
+} as const;
 
-const slurm: CommandModule<object, Flags<typeof slurmFlags>> = {
+const TRAINING_ONLY = `
+  set init trainers pservers tls-ca tls-name skip-data out storage storage-class data-claim data pserver-memory
+`.match(/\S+/g)!;
+
+type SharedFlags = InferredOptionTypes<typeof sharedFlags>;
+type KubernetesFlags = InferredOptionTypes<typeof kubernetesFlags & typeof servingFlags> & { job: string | undefined };
+
+const slurm: CommandModule<object, InferredOptionTypes<typeof slurmFlags> & { job: string }> = {
   command: "slurm <job>",
   describe: "Submit a batch job to Slurm",
   builder: (command) =>
@@ -91,29 +105,45 @@ const slurm: CommandModule<object, Flags<typeof slurmFlags>> = {
       .options(slurmFlags)
       .example("$0 launch slurm job.yaml --out run --trainers 4 --gpus 1 --time 2:00:00", ""),
   async handler(flags) {
+    checkDestination(flags);
     if (flags.gpuType && !flags.gpus) throw new UsageError("--gpu-type needs --gpus 1");
     const scull = fileURLToPath(new URL("../main.js", import.meta.url));
     await execute(await planSlurm({ ...toRequest(flags), scull }), flags);
   },
 };
 
-const kubernetes: CommandModule<object, Flags<typeof kubernetesFlags>> = {
-  command: "kubernetes <job>",
-  describe: "Create Jobs on Kubernetes",
+const kubernetes: CommandModule<object, KubernetesFlags> = {
+  command: "kubernetes [job]",
+  describe: "Create Jobs on Kubernetes, or with --serve a Deployment and a Service",
   builder: (command) =>
-    withJob(command)
-      .options(kubernetesFlags)
-      .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data", ""),
+    command
+      .positional("job", { type: "string", describe: "A YAML, JSON or JavaScript file" })
+      .options({ ...kubernetesFlags, ...servingFlags })
+      .example("$0 launch kubernetes job.yaml --image example.com/scull --data-claim data", "")
+      .example("$0 launch kubernetes --serve clicks --claim runs --image example.com/scull --replicas 3", ""),
   async handler(flags) {
+    const { job, serve, name = `scull-${randomBytes(3).toString("hex")}` } = flags;
+    checkDestination(flags);
     if (flags.gpuResource && !flags.gpus) throw new UsageError("--gpu-resource needs --gpus 1");
-    const { name = `scull-${randomBytes(3).toString("hex")}` } = flags;
-    await execute(await planKubernetes({ ...toRequest(flags), name }), flags);
+    if ((job === undefined) === (serve === undefined)) throw new UsageError("expected either a job or --serve DIR");
+    const misplaced = (serve ? TRAINING_ONLY : Object.keys(servingFlags)).find((flag) => flags[flag] !== undefined);
+    if (misplaced) throw new UsageError(`--${misplaced} ${serve ? "is for training, not for" : "needs"} --serve`);
+    const plan = serve
+      ? planServing({
+          ...flags,
+          name,
+          dir: serve,
+          gpu: flags.gpus === 1,
+          credentials: toCredentialFiles(flags, "serving"),
+        })
+      : planKubernetes({ ...toRequest({ ...flags, job: job! }), name });
+    await execute(await plan, flags);
   },
 };
 
 export const launch: CommandModule = {
   command: "launch",
-  describe: "Train under Slurm or Kubernetes",
+  describe: "Train under Slurm or Kubernetes, or serve on Kubernetes",
   builder: (command) =>
     command
       .command(slurm)
@@ -123,14 +153,24 @@ export const launch: CommandModule = {
   handler() {},
 };
 
-/** A scheduler's own flags have the names of its request's fields. */
-function toRequest<T extends SharedFlags>(flags: T): T & LaunchRequest {
-  const { job: jobFile, set = [], gpus, "skip-data": skipsData } = flags;
+function checkDestination(flags: SharedFlags): void {
   if (flags["dry-run"] && flags.write) throw new UsageError("--dry-run and --write exclude each other");
-  return { ...flags, jobFile, set, gpu: gpus === 1, readsData: !skipsData, credentials: toCredentialFiles(flags) };
 }
 
-function toCredentialFiles(flags: SharedFlags): LaunchRequest["credentials"] {
+/** A scheduler's own flags have the names of its request's fields. */
+function toRequest<T extends SharedFlags & { job: string }>(flags: T): T & LaunchRequest {
+  const { job: jobFile, set = [], gpus, "skip-data": skipsData } = flags;
+  return {
+    ...flags,
+    jobFile,
+    set,
+    gpu: gpus === 1,
+    readsData: !skipsData,
+    credentials: toCredentialFiles(flags, "training"),
+  };
+}
+
+function toCredentialFiles(flags: SharedFlags, use: "training" | "serving"): LaunchRequest["credentials"] {
   const { "tls-cert": cert, "tls-key": key, "tls-ca": ca, "tls-name": name, "token-file": tokenFile } = flags;
   const hasTls = (cert ?? key ?? ca ?? name) !== undefined;
   if (flags.insecure) {
@@ -138,7 +178,9 @@ function toCredentialFiles(flags: SharedFlags): LaunchRequest["credentials"] {
     return undefined;
   }
   if (!hasTls) return { tokenFile };
-  if (!cert || !key || !name)
+  if (use === "serving" && !(cert && key))
+    throw new UsageError("a certificate of your own needs --tls-cert and --tls-key");
+  if (!cert || !key || (!name && use === "training"))
     throw new UsageError(
       "a certificate of your own needs --tls-cert, --tls-key and --tls-name, since the hosts are not known yet",
     );

@@ -32,16 +32,23 @@ export const secretFileNames = ({ files }: Credentials): string[] =>
 export const createPrivateFile = (file: string, text: string): Promise<void> =>
   writeFile(file, text, { flag: "wx", mode: 0o600 }).catch(rethrowWithPath(file));
 
-export async function loadCredentials({ credentials: source }: LaunchRequest, job: Job): Promise<Credentials> {
-  if (clusterTopology(job).isAlone) return { files: {}, flags: () => [] };
+export async function loadCredentials({ credentials }: LaunchRequest, job: Job): Promise<Credentials> {
+  return clusterTopology(job).isAlone ? { files: {}, flags: () => [] } : obtainCredentials(credentials);
+}
+
+/** `hosts` are for a process that only listens: the names by which its callers know it. */
+export async function obtainCredentials(
+  source: LaunchRequest["credentials"],
+  hosts?: readonly string[],
+): Promise<Credentials> {
   if (!source) return { files: {}, flags: () => ["--insecure"] };
   const { tls, tokenFile } = source;
   const token = tokenFile === undefined ? randomBytes(32).toString("hex") : await readSmall(tokenFile);
   const { cert, key } = tls
     ? { cert: await readSmall(tls.cert), key: await readSmall(tls.key) }
-    : await createCertificate();
+    : await createCertificate(hosts ?? [SELF_SIGNED_NAME]);
   const ca = tls?.ca === undefined ? undefined : await readSmall(tls.ca);
-  const name = tls?.name ?? SELF_SIGNED_NAME;
+  const name = hosts ? undefined : (tls?.name ?? SELF_SIGNED_NAME);
   check({ tls: { cert, key, ca, name }, token });
   return {
     files: { "tls.crt": cert, "tls.key": key, ...(ca && { "ca.crt": ca }), token },
@@ -69,12 +76,13 @@ function check(credentials: Parameters<typeof validateCredentials>[0]): void {
 const readSmall = async (file: string): Promise<string> =>
   (await readBounded(file, "a file", MAX_FILE_BYTES)).toString();
 
-async function createCertificate(): Promise<{ cert: string; key: string }> {
+async function createCertificate(hosts: readonly string[]): Promise<{ cert: string; key: string }> {
   const folder = await mkdtemp(join(tmpdir(), "scull-"));
   try {
     const cert = join(folder, "cert");
     const key = join(folder, "key");
-    const request = `req -x509 -newkey rsa:2048 -nodes -days ${VALID_DAYS} -subj /CN=${SELF_SIGNED_NAME} -addext subjectAltName=DNS:${SELF_SIGNED_NAME}`;
+    const names = hosts.map((host) => `DNS:${host}`).join();
+    const request = `req -x509 -newkey rsa:2048 -nodes -days ${VALID_DAYS} -subj /CN=${hosts[0]} -addext subjectAltName=${names}`;
     const remedy = "It makes the job's certificate: install it, or give --tls-cert and --tls-key, or --insecure";
     await runProgram("openssl", [...request.split(" "), "-out", cert, "-keyout", key], remedy);
     return { cert: await readFile(cert, "utf8"), key: await readFile(key, "utf8") };

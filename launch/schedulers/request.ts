@@ -25,7 +25,7 @@ export interface LaunchRequest {
 
 /** The user's files. A certificate or token that is absent is generated. */
 interface CredentialSource {
-  readonly tls?: { readonly cert: string; readonly key: string; readonly ca?: string; readonly name: string };
+  readonly tls?: { readonly cert: string; readonly key: string; readonly ca?: string; readonly name?: string };
   readonly tokenFile?: string;
 }
 

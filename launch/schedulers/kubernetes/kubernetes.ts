@@ -1,22 +1,18 @@
-// Launches a job on Kubernetes, through kubectl.
+// Launches a job on Kubernetes.
 
 import { readFile } from "node:fs/promises";
-import { extname, posix, resolve } from "node:path";
-import { stringify } from "yaml";
+import { extname, posix } from "node:path";
 import { checkExist, listFiles, resolveFiles } from "../../../data/index.js";
 import { UsageError } from "../../../files/index.js";
 import { type Job, readJobSource } from "../../../job/index.js";
 import { isMapping } from "../../../util/index.js";
-import { flagArguments, shellQuote } from "../command-lines.js";
-import { createPrivateFile, loadCredentials, secretFileNames } from "../credentials.js";
-import { runProgram } from "../programs.js";
+import { loadCredentials } from "../credentials.js";
 import { checkAgainstData, type LaunchPlan, loadLaunchedJob } from "../request.js";
+import { planObjects } from "./kubectl.js";
 import { createManifests, type KubernetesRequest } from "./manifests.js";
 
 /** Default timeouts in seconds. A pod may wait for a node and an image, and for a back-off of minutes. */
 const TIMEOUTS = { timeout: 1200, recoveryTimeout: 900 };
-
-const REDACTION_NOTICE = "# The key and token are redacted. For manifests that can be submitted, give --write FILE.\n";
 
 export async function planKubernetes(given: KubernetesRequest): Promise<LaunchPlan> {
   checkVolumes(given);
@@ -33,35 +29,16 @@ export async function planKubernetes(given: KubernetesRequest): Promise<LaunchPl
     else notes.push("The data is not on this machine, so the job was not checked against it");
   }
 
-  const { jobFile, name, namespace, context } = request;
+  const { jobFile, name } = request;
   const extension = /^\.\w+$/.exec(extname(jobFile))?.[0] ?? "";
   const file = { fileName: `job${extension}`, text: await readFile(jobFile, "utf8") };
-  const textWithout = (redacted: readonly string[]): string =>
-    createManifests(request, document.value, file, credentials, redacted).map(toYaml).join("---\n");
-  const text = textWithout([]);
-  const secrets = secretFileNames(credentials);
-  const scope = flagArguments({ context, namespace });
-  const kubectl = ["kubectl", ...scope].map(shellQuote).join(" ");
-  return {
-    preview: (secrets.length > 0 ? REDACTION_NOTICE : "") + textWithout(secrets),
+  return planObjects(request, {
+    credentials,
     notes,
-    async write(path) {
-      await createPrivateFile(path, text);
-      return `${kubectl} create -f ${shellQuote(resolve(path))}`;
-    },
-    async submit() {
-      const create = (...more: string[]): Promise<string> =>
-        runProgram("kubectl", [...scope, "create", "--filename=-", ...more], "Install it, or give --write FILE", text);
-      // `create` replaces nothing, but goes on past an object that is refused.
-      await create("--dry-run=server");
-      await create();
-      return {
-        id: name,
-        follow: `${kubectl} logs --follow job/${name}-trainer`,
-        cancel: `${kubectl} delete job,service,secret,configmap --selector=app.kubernetes.io/instance=${name}`,
-      };
-    },
-  };
+    create: (redacted) => createManifests(request, document.value, file, credentials, redacted),
+    logs: `job/${name}-trainer`,
+    kinds: "job,service,secret,configmap",
+  });
 }
 
 function checkVolumes({ out = ".", data, dataClaim, claim, storage, storageClass }: KubernetesRequest): void {
@@ -92,13 +69,4 @@ async function hasDataHere({ data }: Job): Promise<boolean> {
     if (error instanceof UsageError) return false;
     throw error;
   }
-}
-
-/** Kubernetes reads YAML 1.1, in which `no` is false and U+0085 ends a line, so all text is quoted and in ASCII. */
-function toYaml(object: object): string {
-  const options = { defaultStringType: "QUOTE_DOUBLE", defaultKeyType: "PLAIN", doubleQuotedAsJSON: true } as const;
-  return stringify(object, { ...options, lineWidth: 0, aliasDuplicateObjects: false }).replaceAll(
-    /[^\n -~]/gu,
-    (character) => `\\U${character.codePointAt(0)!.toString(16).padStart(8, "0")}`,
-  );
 }

@@ -8,13 +8,20 @@ import type { Job } from "../../../job/index.js";
 import { serverArguments, trainerArguments } from "../command-lines.js";
 import type { Credentials } from "../credentials.js";
 import { clusterTopology, type LaunchRequest } from "../request.js";
+import {
+  escapeDollars,
+  labelsOf,
+  MOUNTS,
+  type Placement,
+  type Pod,
+  podSpec,
+  resources,
+  secretOf,
+  secretVolume,
+  type Volumes,
+} from "./pods.js";
 
-export interface KubernetesRequest extends LaunchRequest {
-  readonly name: string;
-  readonly image: string;
-  readonly pullSecret?: string;
-  readonly namespace?: string;
-  readonly context?: string;
+export interface KubernetesRequest extends LaunchRequest, Placement {
   /** The run's folder, within the claim. */
   readonly out?: string;
   /** An existing claim for the run. Without one, a claim of `storage` and `storageClass` is made. */
@@ -35,22 +42,7 @@ interface JobText {
   readonly text: string;
 }
 
-const MOUNTS = {
-  job: "/etc/scull/job",
-  credentials: "/etc/scull/credentials",
-  runs: "/runs",
-  data: "/data",
-  tmp: "/tmp",
-};
 const PORTS = { rendezvous: 7163, pserver: 7164, metrics: 9464 };
-/** The image's user. */
-const USER = 1000;
-
-/** Kubernetes would replace $(NAME) in an argument, and reads $$ as $. */
-const escapeDollars = (argument: string): string => argument.split("$").join("$$");
-
-/** This placeholder is not base64, so Kubernetes refuses a Secret that has it, and it never becomes a token that anyone can guess. */
-const REDACTED = "<redacted>";
 
 /** `redacted` names the files of `credentials` whose contents are left out. */
 export function createManifests(
@@ -62,14 +54,13 @@ export function createManifests(
 ): Manifest[] {
   const { name, namespace, out = name, claim, dataClaim, gpuResource = "nvidia.com/gpu" } = request;
   const { trainers, servers, hasRendezvous, isAlone } = clusterTopology(job);
-  const labels = { "app.kubernetes.io/name": "scull", "app.kubernetes.io/instance": name };
+  const labels = labelsOf(name);
   const metadata = { name, namespace, labels };
 
   const hasSecret = Object.keys(credentials.files).length > 0;
   const security = credentials.flags((key) => posix.join(MOUNTS.credentials, key));
   const common: Volumes = { tmp: { emptyDir: {} } };
-  // The pod's group owns the files, so its user can read them and no other can.
-  if (hasSecret) common.credentials = { secret: { secretName: name, defaultMode: 0o440 } };
+  if (hasSecret) common.credentials = secretVolume(name);
   const indexedJob = (role: Role): batch.Job => ({
     apiVersion: "batch/v1",
     kind: "Job",
@@ -127,10 +118,6 @@ export function createManifests(
     },
   };
 
-  const secrets = Object.entries(credentials.files).map(([key, text]) => [
-    key,
-    redacted.includes(key) ? REDACTED : Buffer.from(text).toString("base64"),
-  ]);
   const newClaim: core.PersistentVolumeClaimSpec = {
     accessModes: [trainers > 1 ? "ReadWriteMany" : "ReadWriteOnce"],
     storageClassName: request.storageClass,
@@ -140,7 +127,7 @@ export function createManifests(
   const service: core.ServiceSpec = { clusterIP: "None", publishNotReadyAddresses: true, selector: labels };
   const manifests: (Manifest | false)[] = [
     { apiVersion: "v1", kind: "ConfigMap", metadata, immutable: true, data: { [file.fileName]: file.text } },
-    hasSecret && { apiVersion: "v1", kind: "Secret", metadata, immutable: true, data: Object.fromEntries(secrets) },
+    hasSecret && secretOf(metadata, credentials, redacted),
     !claim && { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata, spec: newClaim },
     !isAlone && { apiVersion: "v1", kind: "Service", metadata, spec: service },
     servers > 0 && indexedJob(server),
@@ -149,32 +136,14 @@ export function createManifests(
   return manifests.filter((manifest) => manifest !== false);
 }
 
-/** Kubernetes takes a number for a quantity, though its types have only text. */
-const resources = (cpu?: number, memory?: string, limits?: object): core.ResourceRequirements =>
-  ({ requests: { cpu, memory }, limits: { memory, ...limits } }) as object;
-
 type Manifest = core.ConfigMap | core.Secret | core.PersistentVolumeClaim | core.Service | batch.Job;
-type Volumes = Partial<Record<keyof typeof MOUNTS, Omit<core.Volume, "name">>>;
 
-interface Role {
+interface Role extends Pod {
   readonly name: "trainer" | "pserver";
   readonly count: number;
-  readonly volumes: Volumes;
-  readonly container: Omit<core.Container, "name">;
 }
 
 function jobSpec(request: KubernetesRequest, { cluster }: Job, labels: object, role: Role): batch.JobSpec {
-  const { name, image, pullSecret } = request;
-  const volumes = Object.keys(role.volumes) as (keyof Volumes)[];
-  const container: core.Container = {
-    name: role.name,
-    image,
-    command: ["scull"],
-    ...role.container,
-    volumeMounts: volumes.map((volume) => ({ name: volume, mountPath: MOUNTS[volume] })),
-    terminationMessagePolicy: "FallbackToLogsOnError",
-    securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ["ALL"] } },
-  };
   return {
     completionMode: "Indexed",
     completions: role.count,
@@ -188,23 +157,7 @@ function jobSpec(request: KubernetesRequest, { cluster }: Job, labels: object, r
     },
     template: {
       metadata: { labels: { ...labels, "app.kubernetes.io/component": role.name } },
-      spec: {
-        restartPolicy: "Never",
-        subdomain: name,
-        automountServiceAccountToken: false,
-        enableServiceLinks: false,
-        imagePullSecrets: pullSecret ? [{ name: pullSecret }] : undefined,
-        securityContext: {
-          runAsNonRoot: true,
-          runAsUser: USER,
-          runAsGroup: USER,
-          fsGroup: USER,
-          fsGroupChangePolicy: "OnRootMismatch",
-          seccompProfile: { type: "RuntimeDefault" },
-        },
-        containers: [container],
-        volumes: volumes.map((volume) => ({ name: volume, ...role.volumes[volume] })),
-      },
+      spec: { restartPolicy: "Never", subdomain: request.name, ...podSpec(request, role) },
     },
   };
 }

@@ -54,6 +54,25 @@ describeWithKubernetes("a Kubernetes API server", () => {
     expect(Object.keys(await objectsOf("no"))).toEqual(["PersistentVolumeClaim no"]);
   });
 
+  test("accepts what serves a run, and gives its token to the printed command", async () => {
+    const line =
+      "--serve clicks --claim runs --name ranker --namespace training --image scull:test --replicas 2 --cpus 2";
+    const { status, stdout, stderr } = await api.launch(
+      workspace.path(),
+      "kubernetes",
+      ...line.split(" "),
+      "--write=ranker.yaml",
+    );
+    expect(status, stderr).toBe(0);
+    expect(await kubectl("create", "--validate=strict", "--filename=ranker.yaml")).toMatchObject({
+      status: 0,
+      stderr: "",
+    });
+    const shown = await api.run(workspace.path(), "bash", "-c", /To read its token: (.*)/.exec(stderr)![1]);
+    expect(shown.stdout).toMatch(/^[\da-f]{64}$/);
+    expect(stdout + stderr).not.toContain(shown.stdout);
+  });
+
   test("gets nothing of a launch whose name is partly taken", async () => {
     await kubectl("create", "secret", "generic", "taken");
     const { status, stderr } = await launch("taken", "--data /data --trainers 2");
