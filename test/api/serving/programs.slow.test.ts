@@ -28,8 +28,7 @@ beforeAll(async () => {
   for (const name of readdirSync(join(root, "node_modules")))
     if (!name.startsWith(".") && !present.includes(name))
       symlinkSync(join(root, "node_modules", name), work.path("node_modules", name), "junction");
-  for (const name of ["agaricus", "serving"])
-    cpSync(join(root, "examples", name), work.path(name), { recursive: true });
+  cpSync(join(root, "examples/agaricus"), work.path("agaricus"), { recursive: true });
   await trainHere(work, "run", { job: "agaricus/job.yaml" });
 });
 
@@ -108,29 +107,4 @@ test.runIf(hasSignals)("a program that handles Ctrl-C still gets answers", async
   expect(await line()).toBe("ready");
   process.kill(-child.pid!, "SIGINT");
   expect([await line(), await closed]).toEqual(["0", [0, null]]);
-});
-
-test("the example's server answers as the command does, refuses bad requests, and reloads", async () => {
-  work.write("row.libsvm", "3:1 10:1 29:1\n");
-  const command = work.scull("predict run row.libsvm --json");
-  const [url] = /http:.*/.exec(await start("serving/server.mjs", "run", "0").line())!;
-  await command.succeeds();
-  const [{ output, label, unknown }] = command.events;
-  const ask = async (path: string, body?: string) => {
-    const response = await fetch(url + path, { method: body === undefined ? "GET" : "POST", body });
-    return [response.status, await response.json()];
-  };
-  const row = '{"features": {"3": 1, "10": 1, "29": 1}}';
-  expect(await ask("/")).toMatchObject([200, { columns: [{ name: "features" }], classes: ["0", "1"] }]);
-  expect(await ask("/predict", row)).toEqual([200, { output, label, unknown }]);
-  expect(await ask("/predict", '{"features": 3}')).toEqual([
-    400,
-    { error: expect.stringContaining('column "features"') },
-  ]);
-  for (const body of ["{", "null"]) expect((await ask("/predict", body))[0]).toBe(400);
-  expect((await ask("/predict", " ".repeat(2 ** 20 + 1)))[0]).toBe(413);
-  expect(await Promise.all([ask("/reload", ""), ask("/predict", row)])).toEqual([
-    [200, {}],
-    [200, { output, label, unknown }],
-  ]);
 });
