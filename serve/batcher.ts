@@ -14,6 +14,8 @@ export interface BatchingOptions {
   /** The unanswered rows at which a request is refused. */
   readonly maxWaitingRows: number;
   readonly timeoutMs: number;
+  /** Whether requests may share a batch now. */
+  readonly mayJoin: () => boolean;
   readonly onBatch: (rows: number) => void;
 }
 
@@ -94,10 +96,11 @@ export class Batcher {
 
   #takeBatch(): Waiting[] {
     const batch: Waiting[] = [];
+    const maxRows = this.options.mayJoin() ? this.options.batchRows : 1;
     let rows = 0;
     for (const waiting of this.#queue) {
       const { query } = waiting;
-      if (batch.length > 0 && rows + query.rows.length > this.options.batchRows) break;
+      if (batch.length > 0 && rows + query.rows.length > maxRows) break;
       if (batch.length > 0 && !canShare(batch[0].query.options, query.options)) continue;
       this.#queue.delete(waiting);
       batch.push(waiting);
@@ -108,7 +111,7 @@ export class Batcher {
 
   #start(batch: readonly Waiting[]): void {
     // A long request is sent a part at a time, and takes turns with the batches without holding up their start.
-    const slots = batch[0].query.rows.length > Math.max(1, this.options.batchRows) ? 0 : 1;
+    const slots = batch[0].query.rows.length > this.options.batchRows ? 0 : 1;
     this.#running += slots;
     void this.#compute(batch).then(() => {
       this.#running -= slots;

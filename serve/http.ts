@@ -91,9 +91,9 @@ function addOpenRoutes(app: FastifyInstance, served: ServedModel): void {
   for (const path of ["/healthz", "/v2/health/live"]) app.get(path, () => ({ live: true }));
   app.get("/v2/health/ready", (_, reply) => readiness(served, reply));
   app.get("/metrics", (_, reply) => {
-    const { metrics, step, isReady, batcher } = served;
+    const { metrics, model, isReady, batcher } = served;
     reply.type(metrics.contentType);
-    return metrics.scrape({ step, isReady, waitingRows: batcher.waitingRows });
+    return metrics.scrape({ step: model.step, isReady, waitingRows: batcher.waitingRows });
   });
 }
 
@@ -114,7 +114,7 @@ function addRowRoutes(app: FastifyInstance, served: ServedModel): void {
     return predictions;
   }
 
-  app.get("/", () => ({ name, step: served.step, columns: model.columns, classes: model.classes, heads: model.heads }));
+  app.get("/", () => ({ name, step: model.step, columns: model.columns, classes: model.classes, heads: model.heads }));
   app.post("/predict", async (request) => {
     const startMs = performance.now();
     const body = parseJson(bodyOf(request));

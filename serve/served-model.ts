@@ -11,7 +11,7 @@ import type { ModelTraits } from "./traits.js";
 /** A broken model fails every request, so its failures are noted no more often than this. */
 const NOTE_INTERVAL_MS = 10_000;
 
-export interface ServingOptions extends Omit<BatchingOptions, "onBatch"> {
+export interface ServingOptions extends Omit<BatchingOptions, "mayJoin" | "onBatch"> {
   readonly name: string;
   /** Whether the model was given candidates, so that each row is a query. */
   readonly searches: boolean;
@@ -25,30 +25,43 @@ export class ServedModel {
   /** False once the server has begun to stop. */
   isReady = true;
   #nextNoteMs = 0;
+  /** Those of the model that `traits` are known to be of. */
+  #describedColumns: LoadedModel["columns"];
 
   constructor(
     readonly model: LoadedModel,
-    readonly traits: ModelTraits,
+    public traits: ModelTraits,
     readonly metrics: Metrics,
     private readonly options: ServingOptions,
   ) {
     this.name = options.name;
     this.searches = options.searches;
+    this.#describedColumns = model.columns;
     this.batcher = new Batcher(model, {
       ...options,
       // In a shared batch, a row's noise would depend on the requests before it.
-      batchRows: traits.samples ? 1 : options.batchRows,
+      mayJoin: () => !this.traits.samples && model.columns === this.#describedColumns,
       onBatch: (rows) => metrics.countBatch(rows),
     });
   }
 
-  get step(): number | undefined {
-    return (this.model as { step?: number }).step;
+  /** A followed folder may come to hold another model. That has its own list of columns, which a delta keeps. */
+  refreshTraits(read: () => Promise<ModelTraits>): void {
+    const { columns } = this.model;
+    if (columns === this.#describedColumns) return;
+    read().then(
+      (traits) => {
+        if (columns !== this.model.columns) return;
+        this.traits = traits;
+        this.#describedColumns = columns;
+      },
+      ({ message }: Error) => this.options.onNote(`The new model's outputs could not be described: ${message}`),
+    );
   }
 
   /** The protocol's version. Its clients take 1 for a model's only version. */
   get version(): string {
-    return String(this.step ?? 1);
+    return String(this.model.step ?? 1);
   }
 
   /** An empty version means the current one. */

@@ -1,7 +1,7 @@
 // Starts a server for a run's model, and stops it without losing a request.
 
 import { setTimeout } from "node:timers/promises";
-import { type LoadedModel, loadModel, type LoadOptions } from "../api/index.js";
+import { type LoadedModel, loadModel, type LoadOptions, type ModelEvent } from "../api/index.js";
 import type { Address } from "../rpc/index.js";
 import { withTimeout } from "../util/index.js";
 import { createGrpcServer } from "./grpc.js";
@@ -9,20 +9,16 @@ import { createHttpServer } from "./http.js";
 import { listen } from "./listener.js";
 import { Metrics } from "./metrics.js";
 import { ServedModel, type ServingOptions } from "./served-model.js";
-import { readTraits } from "./traits.js";
+import { type ModelTraits, readTraits } from "./traits.js";
 
 /** What the model still computes once all connections have closed, nobody waits for. */
 const DISPOSAL_MS = 2000;
 
-export type ServerEvent = { event: "updated"; step: number } | { event: "note"; message: string };
-
 export interface ServeOptions extends Omit<ServingOptions, "searches" | "onNote"> {
   readonly address: Address;
   readonly load: LoadOptions;
-  /** Whether to take up what the run publishes. */
-  readonly follow: boolean;
   readonly maxBodyBytes: number;
-  readonly onEvent: (event: ServerEvent) => void;
+  readonly onEvent: (event: ModelEvent) => void;
 }
 
 export interface RunningServer {
@@ -37,18 +33,19 @@ export interface RunningServer {
 export async function startServer(dir: string, options: ServeOptions): Promise<RunningServer> {
   const { address, load, timeoutMs, maxBodyBytes } = options;
   const metrics = new Metrics();
-  const onEvent = (event: ServerEvent): void => {
+  const searches = load.candidates !== undefined;
+  const describe = (): Promise<ModelTraits> => readTraits(dir, load.module, searches);
+  let served: ServedModel | undefined;
+  const onEvent = (event: ModelEvent): void => {
+    if (event.event === "updated") served?.refreshTraits(describe);
     metrics.countEvent(event.event);
     options.onEvent(event);
   };
   const onNote = (message: string): void => onEvent({ event: "note", message });
-  const following = options.follow ? ({ follow: true, onEvent } as LoadOptions) : {};
   // The batcher limits what waits, in rows.
-  const model = await loadModel(dir, { ...load, ...following, timeoutMs, maxWaitingCalls: Number.MAX_SAFE_INTEGER });
+  const model = await loadModel(dir, { ...load, onEvent, timeoutMs, maxWaitingCalls: Number.MAX_SAFE_INTEGER });
   try {
-    const searches = load.candidates !== undefined;
-    const traits = await readTraits(dir, load.module, searches);
-    const served = new ServedModel(model, traits, metrics, { ...options, searches, onNote });
+    served = new ServedModel(model, await describe(), metrics, { ...options, searches, onNote });
     const limits = { credentials: address.credentials, maxBodyBytes, timeoutMs };
     const grpc = createGrpcServer(served, limits);
     const listener = await listen(address, await createHttpServer(served, limits), grpc);
@@ -56,7 +53,7 @@ export async function startServer(dir: string, options: ServeOptions): Promise<R
       address: { ...address, port: listener.port },
       device: model.device,
       async stop(delayMs) {
-        served.isReady = false;
+        served!.isReady = false;
         grpc.reportNotServing();
         await setTimeout(delayMs);
         if (!(await listener.drain(timeoutMs))) onNote(`Closed the connections still open after ${timeoutMs / 1000} s`);

@@ -2,6 +2,7 @@
 
 import { basename, resolve } from "node:path";
 import type { CommandModule, InferredOptionTypes } from "yargs";
+import type { ModelEvent } from "../../api/index.js";
 import { UsageError } from "../../files/index.js";
 import { formatAddress } from "../../rpc/index.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, moduleFlag, pathFlag, textFlag } from "../flags.js";
@@ -63,6 +64,11 @@ const defaultName = (dir: string): string =>
     .replaceAll(/[^\w.-]/g, "_")
     .slice(0, 100) || "model";
 
+function describeEvent(event: ModelEvent): string {
+  if (event.event === "note") return event.message;
+  return event.step === undefined ? "Serving the folder's new model" : `Serving step ${event.step}`;
+}
+
 export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { dir: string }> = {
   command: "serve <dir>",
   describe: "Answer requests for a saved model's predictions, over HTTP and gRPC",
@@ -74,7 +80,7 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
       .example("$0 serve run --listen 127.0.0.1:8080 --name clicks --follow", "")
       .example("$0 serve run --listen 127.0.0.1:8080 --candidates items.csv", ""),
   async handler({ dir, json, name = defaultName(dir), threads = DEFAULTS.threads, ...given }) {
-    const { device, module, candidates, seen } = given;
+    const { device, module, candidates, seen, follow } = given;
     if (seen !== undefined && candidates === undefined) throw new UsageError("--seen needs --candidates");
     const listen = (await readSecurity(given))(given.listen, "listen");
     // No other command needs the HTTP library.
@@ -82,14 +88,12 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
     const server = await startServer(dir, {
       address: listen,
       name,
-      load: { device, threads, module, candidates, seen },
-      follow: given.follow ?? false,
+      load: { device, threads, module, candidates, seen, follow },
       batchRows: given.batchRows ?? DEFAULTS.batchRows,
       maxWaitingRows: given.maxWaitingRows ?? DEFAULTS.maxWaitingRows,
       maxBodyBytes: (given.maxBodyMib ?? DEFAULTS.maxBodyMib) * 2 ** 20,
       timeoutMs: (given.timeout ?? DEFAULTS.timeout) * 1000,
-      onEvent: (event) =>
-        printEvent(json, event, event.event === "note" ? event.message : `Serving step ${event.step}`),
+      onEvent: (event) => printEvent(json, event, describeEvent(event)),
     });
     const signalled = new Promise<void>((stop) => stopOnSignals(stop, "stopped without finishing its requests"));
     const address = formatAddress(server.address);

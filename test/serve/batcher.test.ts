@@ -7,7 +7,14 @@ function setUp(changes: object = {}) {
   const calls: { rows: readonly object[]; options?: object; finish(): void }[] = [];
   const predictMany = (rows: readonly object[], options?: object) =>
     new Promise<any>((resolve) => calls.push({ rows, options, finish: () => resolve(rows) }));
-  const options = { batchRows: 4, maxWaitingRows: 100, timeoutMs: 60_000, onBatch() {}, ...changes };
+  const options = {
+    batchRows: 4,
+    maxWaitingRows: 100,
+    timeoutMs: 60_000,
+    mayJoin: () => true,
+    onBatch() {},
+    ...changes,
+  };
   const batcher = new Batcher({ predictMany }, options);
   const ask = (rows: unknown[], more: object = {}) =>
     batcher.predict({ rows: rows as object[], options: {}, bytes: 1, isCancelled: () => false, ...more });
