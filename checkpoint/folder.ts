@@ -23,6 +23,7 @@ export type ReusePolicy = "refuse" | "resume" | "overwrite";
 
 const JOB_FILE = "resolved-job.json";
 const MAX_JOB_BYTES = 2 ** 26;
+const MAX_STREAM_METRICS_BYTES = 2 ** 22;
 
 const OLDER_CHECKPOINT = /^checkpoint-(\d+)\.safetensors$/;
 
@@ -249,8 +250,17 @@ export class RunFolder {
 
   /** Writes the job, and truncates the metrics to the `passes` that the checkpoint holds. */
   async begin(job: Job, passes: number): Promise<void> {
-    await this.#write(join(this.path, METRICS_FILE), (await this.passLines()).slice(0, passes).join(""));
+    const lines = (await this.passLines()).filter((line) => Number(/"pass":(\d+)/.exec(line)?.[1]) <= passes);
+    await this.#write(join(this.path, METRICS_FILE), lines.join(""));
     await this.#write(join(this.path, JOB_FILE), `${JSON.stringify(job, null, 2)}\n`);
+  }
+
+  /** For a run that has no end: past their limit, drops every second line of the metrics' older half. */
+  async thinMetrics(): Promise<void> {
+    const file = join(this.path, METRICS_FILE);
+    if (!existsSync(file) || (await stat(file)).size <= MAX_STREAM_METRICS_BYTES) return;
+    const lines = await this.passLines();
+    await this.#write(file, lines.filter((_, i) => i % 2 === 1 || 2 * i >= lines.length).join(""));
   }
 
   /** Replaces the record, but for its first `kept` lines. */

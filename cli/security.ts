@@ -68,7 +68,7 @@ export function expectNoCredentials(flags: SecurityFlags): void {
     throw new UsageError(`--${given} is for a trainer that is started by hand, with --connect, --rendezvous or --etcd`);
 }
 
-async function readFlagFile(name: string, path: string | undefined): Promise<string | undefined> {
+export async function readFlagFile(name: string, path: string | undefined): Promise<string | undefined> {
   if (path === undefined) return undefined;
   try {
     return (await readBounded(path, "a file", MAX_FILE_BYTES)).toString();

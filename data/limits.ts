@@ -55,8 +55,8 @@ export const limits = {
   quantileFeatures: 2 ** 12,
   /** The wait for the next row from a job's own reader. */
   readerSeconds: 300,
-  /** Under `data.follow`: the files that a run takes, a reader's rows between two marks, and a position as JSON. */
-  followedFiles: 1_000_000,
+  /** Under `data.follow`: the files that match at one time, a reader's rows between two marks, and a position as JSON. */
+  followedFiles: 100_000,
   unmarkedRows: 1_000_000,
   positionCharacters: 2 ** 16,
   /** Encoded bytes of random data, which is held in memory. */

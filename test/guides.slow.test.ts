@@ -1,11 +1,11 @@
 // Each guide's own job and commands, on files that are laid out as it says.
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, symlinkSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import Papa from "papaparse";
 import sharp from "sharp";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { range } from "../dist/compute/index.js";
 import { customers } from "./tools/init/support.js";
 import { Command, cpuFlagsFor } from "./support/cli.js";
@@ -119,6 +119,37 @@ describe("guides", { timeout: 300_000 }, () => {
     expect(lists.map(({ rank }) => rank).join("")).toBe("1234512345");
     const isOffered = ({ user, item }) => lists.some((row) => row.user === user && row.id === String(item));
     expect(monday.filter(({ clicked }) => clicked).filter(isOffered)).toEqual([]);
+  });
+
+  test("online: the served answer follows a folder of hourly logs", async () => {
+    const page = read("docs/guides/online.md");
+    const [header] = blocksOf(page, "csv")[0].split("\n");
+    const [, path, body] = /curl http:\/\/[^/]+(\S+) -d '(.*)'/.exec(page)!;
+    const { user, item } = JSON.parse(body);
+    const logOf = (clicked: number) =>
+      `${header}\n${`${user},${item},${clicked}\nother,${item},${1 - clicked}\n`.repeat(4000)}`;
+    const folder = scratchFolder({ "job.yaml": blocksOf(page, "yaml")[0], "logs/12.csv": logOf(0) });
+    const start = (line: string): Command => {
+      const args = argumentsOf(line.replace(":8080", ":0"));
+      const command = new Command(folder, [...args, ...cpuFlagsFor(args), "--json"]);
+      onTestFinished(() => command.kill());
+      return command;
+    };
+    const [train, serve] = commandsOf(page);
+    await start(train).event("published");
+    const { address } = await start(serve).event("listening");
+    const answers = (label: string) =>
+      vi.waitFor(
+        async () =>
+          expect(await (await fetch(`http://${address}${path}`, { method: "POST", body })).json()).toMatchObject({
+            label,
+          }),
+        { timeout: 60_000, interval: 200 },
+      );
+    await answers("0");
+    writeFileSync(join(folder, "logs/13.csv.tmp"), logOf(1));
+    renameSync(join(folder, "logs/13.csv.tmp"), join(folder, "logs/13.csv"));
+    await answers("1");
   });
 
   test("clusters: times, trains and resumes the digits", async () => {

@@ -63,7 +63,7 @@ async function readOutcome(path: string): Promise<Omit<RunSummary, "path" | "set
   const kept = passes.find(({ pass }) => pass === done?.bestPass) ?? passes.at(-1);
   return {
     isFinished: done !== undefined,
-    passes: passes.length,
+    passes: passes.at(-1)?.pass ?? 0,
     bestPass: done?.bestPass,
     seconds: passes.reduce((sum, { seconds }) => sum + seconds, 0),
     trainingCost: kept?.cost,

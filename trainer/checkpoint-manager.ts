@@ -50,15 +50,17 @@ export class CheckpointManager {
     const { folder, replica, state, steps } = this;
     const seconds = publishSecondsOf(replica.job);
     if (seconds) this.publisher = await Publisher.open(folder, replica, state, seconds, steps.position.step);
-    if (steps.stream) steps.stream.plan.onSegment = (segment) => this.#takeSegment(segment);
+    if (steps.stream) steps.stream.plan.onSegment = (segment, faults) => this.#takeSegment(segment, faults);
   }
 
-  async #takeSegment(segment: Segment): Promise<void> {
+  async #takeSegment(segment: Segment, earlierFaults: number): Promise<void> {
     const { folder } = this;
     const faults = segment.faults.map((fault) => fault.replaceAll("\n", " "));
     await this.state.addIds(segment.ids);
+    await folder.thinMetrics();
+    if (segment.note) this.replica.events.note(segment.note);
     if (faults.length === 0) return;
-    await folder.recordBadRows(faults, segment.state().faults - faults.length);
+    await folder.recordBadRows(faults, earlierFaults);
     this.replica.events.note(
       faults.length === 1
         ? `Skipped: ${faults[0]}`

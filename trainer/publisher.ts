@@ -3,6 +3,7 @@
 
 import { randomBytes } from "node:crypto";
 import { stat } from "node:fs/promises";
+import { isDeepStrictEqual } from "node:util";
 import { deltaPath, type Publication, readChain, type RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import { range, sumOf } from "../compute/index.js";
 import type { Clock } from "../optimizers/index.js";
@@ -24,9 +25,10 @@ interface Chain {
 
 export class Publisher {
   #chain?: Chain;
-  /** The step of the last publication. After a recovery it may lie ahead, and what it published is then to be replaced. */
+  /** Later steps than this have yet to be published. */
   #step: number;
-  #isCurrent = true;
+  /** The step that the run had published before it went back to a checkpoint. */
+  #aheadStep = 0;
   #atMs = performance.now();
 
   /** Goes on with the folder's chain, if the run starts from the very state that this ends with. */
@@ -38,19 +40,16 @@ export class Publisher {
     step: number,
   ): Promise<Publisher> {
     const publisher = new Publisher(folder, replica, state, seconds, step);
+    const { run, publication } = replica.initial;
+    if (run === undefined) return publisher;
     const found = await readChain(folder.pathOf("model"));
-    const isOwn = found?.last.run === replica.runId;
-    const { publication } = replica.initial;
-    if (
-      isOwn &&
-      publication?.chain === found.last.chain &&
-      publication.sequence === found.last.sequence &&
-      publication.step === step
-    )
-      await publisher.#continue(found);
-    // A resumed run's folder lacks its state, and a new run's first weights are not worth serving.
-    publisher.#isCurrent = publisher.#chain !== undefined || replica.initial.run === undefined || step === 0;
-    if (isOwn) publisher.#step = found.last.step;
+    if (found?.last.run === run) publisher.#aheadStep = found.last.step;
+    if (found && isDeepStrictEqual(found.last, publication)) await publisher.#continue(found);
+    // A run's first weights are not worth serving.
+    if (publisher.#chain || step === 0) return publisher;
+    // The folder lacks the state that the run goes on from, so that is due at once.
+    publisher.#step = -1;
+    publisher.#atMs = -Infinity;
     return publisher;
   }
 
@@ -59,9 +58,9 @@ export class Publisher {
     private readonly replica: Replica,
     private readonly state: ModelState,
     private readonly seconds: number,
-    private readonly firstStep: number,
+    step: number,
   ) {
-    this.#step = firstStep;
+    this.#step = step;
   }
 
   /** The publication that has the state of `step`, if any has. */
@@ -71,14 +70,13 @@ export class Publisher {
 
   /** Whether the folder lacks the state of `step`. */
   isBehind(step: number): boolean {
-    return this.#chain ? step > this.#chain.last.step : !this.#isCurrent || step > this.firstStep;
+    return step > this.#step;
   }
 
-  /** A run that has gone back to a checkpoint first catches up with what it had published, unless it `isIdle`. */
-  isDue(step: number, isIdle: boolean): boolean {
-    return (
-      this.isBehind(step) && (isIdle || step >= this.#step) && performance.now() - this.#atMs >= 1000 * this.seconds
-    );
+  /** A run that has gone back first catches up with what it had published, unless it is out of rows. */
+  isDue(step: number, isOutOfRows = false): boolean {
+    const hasCaughtUp = isOutOfRows || step >= this.#aheadStep;
+    return this.isBehind(step) && hasCaughtUp && performance.now() - this.#atMs >= 1000 * this.seconds;
   }
 
   /** The machine must hold the model's weights. */

@@ -20,6 +20,7 @@ import type { Replica } from "./process.js";
 
 /** Trainers that wait for rows meet this often, to hear of requests to stop or to save. */
 const WAIT_MS = 100;
+const OUT_OF_ROWS_MS = 30_000;
 const MESSAGE_BYTES = 2 ** 24;
 
 export class StreamPlan implements DataPlan {
@@ -35,12 +36,12 @@ export class StreamPlan implements DataPlan {
   longest: number;
   /** For trainer 0: where this pass's rows came from. */
   source = "";
-  /** For trainer 0: called with each segment, before its first step. */
-  onSegment?: (segment: Segment) => Promise<void>;
-  #state: () => StreamState;
+  /** For trainer 0: called with each segment, before its first step, and with the faults of all before it. */
+  onSegment?: (segment: Segment, earlierFaults: number) => Promise<void>;
   #pass?: { readonly rows: SegmentRows; readonly plan: PassPlan; readonly counts?: ItemCounts };
   /** The rest are trainer 0's. */
   #next?: Promise<{ segment?: Segment }>;
+  #askedMs = 0;
   #failure?: Error;
 
   /** `batch` is that of the run's position. */
@@ -57,7 +58,6 @@ export class StreamPlan implements DataPlan {
       replica,
       assignment,
       group,
-      state,
       rank === 0 ? await openStream(context, state, batch > 0) : undefined,
     );
     replica.onClose(() => plan.#close());
@@ -68,14 +68,12 @@ export class StreamPlan implements DataPlan {
     private readonly replica: Replica,
     private readonly assignment: SliceAssignment,
     private readonly group: ProcessGroup,
-    state: StreamState,
     private readonly stream?: Stream,
   ) {
     const { job, data, network, initial } = replica;
     this.capacity = sliceCapacity(Infinity, stepRowsOf(job), assignment.slices, network.retrieval?.groupRows);
     this.digest = data.digest;
     this.longest = initial.longest ?? data.train.longest;
-    this.#state = () => state;
   }
 
   /** Whether there is no pass under way. */
@@ -95,8 +93,18 @@ export class StreamPlan implements DataPlan {
     return this.#pass!.rows.dataset;
   }
 
+  /** For trainer 0. */
   get state(): StreamState {
-    return this.#state();
+    return this.stream!.state;
+  }
+
+  /** For trainer 0: whether it has waited long for the next segment. */
+  get isOutOfRows(): boolean {
+    return performance.now() - this.#askedMs > OUT_OF_ROWS_MS && this.#next !== undefined;
+  }
+
+  get hasFailed(): boolean {
+    return this.#failure !== undefined;
   }
 
   /** For a retrieval cost: an item's share of this pass's rows. */
@@ -131,6 +139,7 @@ export class StreamPlan implements DataPlan {
 
   async #poll(): Promise<boolean> {
     if (!this.stream) return false;
+    if (!this.#next) this.#askedMs = performance.now();
     this.#next ??= inBackground(this.stream.next().then((segment) => ({ segment })));
     return (await withTimeout(this.#next, WAIT_MS).catch((error: Error) => void (this.#failure = error))) !== undefined;
   }
@@ -156,8 +165,8 @@ export class StreamPlan implements DataPlan {
     await broadcast(undefined);
     if (!segment) return undefined;
     this.source = segment.name;
-    this.#state = () => segment.state();
-    await this.onSegment?.(segment);
+    await this.onSegment?.(segment, this.stream!.faults);
+    segment.commit();
     return rows;
   }
 

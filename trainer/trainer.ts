@@ -109,7 +109,7 @@ export class Trainer {
       const isAccepted = isPassOver && (await this.#finishPass(passStartMs));
       if (isPassOver || waiting) passStartMs = performance.now();
       const isFinished = await this.#isFinished();
-      if (action !== "CONTINUE" && !isFinished) await this.#publishIfDue(action, waiting !== undefined);
+      if (action !== "CONTINUE" && !isFinished) await this.#publishIfDue(action);
       if (saves || isFinished || (isAccepted && !job.train.checkpointEvery && !steps.stream)) await this.#checkpoint();
       if (isFinished) return true;
       if (action === "STOP") {
@@ -122,10 +122,11 @@ export class Trainer {
   }
 
   /** Only trainer 0 publishes. The others cannot finish another step meanwhile. */
-  async #publishIfDue(action: StepAction, isIdle: boolean): Promise<void> {
+  async #publishIfDue(action: StepAction): Promise<void> {
     const publisher = this.#checkpoints?.publisher;
     const { step } = this.steps.position;
-    if (action === "STOP" ? publisher?.isBehind(step) : publisher?.isDue(step, isIdle))
+    const isEnding = action === "STOP" || this.steps.stream?.plan.hasFailed;
+    if (isEnding ? publisher?.isBehind(step) : publisher?.isDue(step, this.steps.stream?.plan.isOutOfRows))
       await this.#checkpoints!.publish();
   }
 
@@ -152,7 +153,7 @@ export class Trainer {
       Math.floor(step / every) > Math.floor(this.#saved.step / every) ||
       performance.now() - this.#saved.atMs >= 1000 * checkpointSeconds;
     if (isDue && canSave && step > this.#saved.step) return "CHECKPOINT";
-    return this.#checkpoints?.publisher?.isDue(step, isIdle) ? "PUBLISH" : "CONTINUE";
+    return this.#checkpoints?.publisher?.isDue(step, stream?.plan.isOutOfRows) ? "PUBLISH" : "CONTINUE";
   }
 
   /** Validates and reports the pass, and returns whether it was accepted. */

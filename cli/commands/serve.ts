@@ -2,12 +2,21 @@
 
 import { basename, resolve } from "node:path";
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import type { ModelEvent } from "../../api/index.js";
+import type { LoadOptions, ModelEvent } from "../../api/index.js";
 import { UsageError } from "../../files/index.js";
 import { formatAddress } from "../../rpc/index.js";
-import { addressFlag, commonFlags, countFlag, deviceFlag, moduleFlag, pathFlag, textFlag } from "../flags.js";
+import {
+  addressesFlag,
+  addressFlag,
+  commonFlags,
+  countFlag,
+  deviceFlag,
+  moduleFlag,
+  pathFlag,
+  textFlag,
+} from "../flags.js";
 import { printEvent } from "../output.js";
-import { listenerFlags, readSecurity } from "../security.js";
+import { listenerFlags, readFlagFile, readSecurity } from "../security.js";
 import { stopOnSignals } from "../signals.js";
 
 const DEFAULTS = { threads: 1, batchRows: 256, maxWaitingRows: 16_384, maxBodyMib: 4, timeout: 30 };
@@ -28,6 +37,25 @@ const flags = {
   seen: pathFlag("seen", "With --candidates: a file or pattern of the items that users have had"),
   module: moduleFlag,
   ...listenerFlags,
+  pservers: countFlag(
+    "pservers",
+    "Keep the model's tables on this many parameter servers, started on this machine",
+    1,
+    64,
+  ),
+  connect: addressesFlag("connect", "Keep them on parameter servers that run at HOST:PORT,..."),
+  "connect-token-file": pathFlag(
+    "connect-token-file",
+    "A file with those servers' token, which callers of this one should not have",
+  ),
+  "tls-ca": pathFlag("tls-ca", "With --connect: the certificates to trust (PEM)"),
+  "tls-name": textFlag("tls-name", "With --connect: the name to verify in place of each host's", "a name"),
+  "cache-rows": countFlag(
+    "cache-rows",
+    "With tables on servers: the rows of each to keep here (default: 65536)",
+    0,
+    1e9,
+  ),
   "batch-rows": countFlag(
     "batch-rows",
     `The most rows that requests are joined into; 1 computes each alone (default: ${DEFAULTS.batchRows})`,
@@ -64,6 +92,30 @@ const defaultName = (dir: string): string =>
     .replaceAll(/[^\w.-]/g, "_")
     .slice(0, 100) || "model";
 
+/** The options of `loadModel` for tables on servers. */
+async function tableOptionsOf(given: Partial<InferredOptionTypes<typeof flags>>): Promise<LoadOptions> {
+  const { pservers, connect, insecure, "cache-rows": cacheRows, "tls-name": name } = given;
+  if (pservers !== undefined && connect !== undefined)
+    throw new UsageError("expected --pservers or --connect, not both");
+  if (cacheRows !== undefined && (pservers ?? connect) === undefined)
+    throw new UsageError("--cache-rows needs --pservers or --connect");
+  if (connect === undefined) {
+    const unused = (["connect-token-file", "tls-ca", "tls-name"] as const).find((flag) => given[flag] !== undefined);
+    if (unused) throw new UsageError(`--${unused} needs --connect`);
+    return { pservers, cacheRows };
+  }
+  const [ca, token] = await Promise.all(
+    (["tls-ca", "connect-token-file"] as const).map((flag) => readFlagFile(flag, given[flag])),
+  );
+  return {
+    pservers: connect.map(formatAddress),
+    cacheRows,
+    token,
+    insecure,
+    tls: (ca ?? name) === undefined ? undefined : { ca, name },
+  };
+}
+
 function describeEvent(event: ModelEvent): string {
   if (event.event === "note") return event.message;
   return event.step === undefined ? "Serving the folder's new model" : `Serving step ${event.step}`;
@@ -82,13 +134,17 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
   async handler({ dir, json, name = defaultName(dir), threads = DEFAULTS.threads, ...given }) {
     const { device, module, candidates, seen, follow } = given;
     if (seen !== undefined && candidates === undefined) throw new UsageError("--seen needs --candidates");
-    const listen = (await readSecurity(given))(given.listen, "listen");
+    const tables = await tableOptionsOf(given);
+    const listen = (await readSecurity({ ...given, "tls-ca": undefined, "tls-name": undefined }))(
+      given.listen,
+      "listen",
+    );
     // No other command needs the HTTP library.
     const { startServer } = await import("../../serve/index.js");
     const server = await startServer(dir, {
       address: listen,
       name,
-      load: { device, threads, module, candidates, seen, follow },
+      load: { device, threads, module, candidates, seen, follow, ...tables },
       batchRows: given.batchRows ?? DEFAULTS.batchRows,
       maxWaitingRows: given.maxWaitingRows ?? DEFAULTS.maxWaitingRows,
       maxBodyBytes: (given.maxBodyMib ?? DEFAULTS.maxBodyMib) * 2 ** 20,

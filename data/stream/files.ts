@@ -1,65 +1,60 @@
 // The stream of the files that come to match a pattern. Each row is taken once: a file that has grown gives only its new
-// rows, and one that cannot be read gives none.
+// rows, and one that has been renamed, or cannot be read, gives none.
 
 import { createReadStream } from "node:fs";
-import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { crc32 } from "node:zlib";
 import { rethrowWithPath, UsageError } from "../../files/index.js";
 import { plural } from "../../util/index.js";
 import { BadRows } from "../bad-rows.js";
 import { limits } from "../limits.js";
-import {
-  readSegment,
-  type Segment,
-  type Stream,
-  type StreamContext,
-  type StreamState,
-  type TakenFile,
-} from "./segment.js";
+import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
 import { FileWatcher, type WatchedFile } from "./watcher.js";
 
 const POLL_MS = 200;
 /** A folder of very many files is listed so seldom that this takes about a tenth of the time. */
 const PAUSE_FACTOR = 10;
 
-/** What has been taken of a file. */
-interface Progress {
+/** What has been taken of a file: its first `bytes`, which have this CRC-32 and these good and bad rows. */
+interface Prefix {
   readonly bytes: number;
-  readonly modifiedMs: number;
   readonly checksum: number;
   readonly rows: number;
   readonly badRows: number;
+  /** The good rows that had been taken before its last segment. */
+  readonly earlierRows: number;
 }
 
-const NOTHING: Progress = { bytes: 0, modifiedMs: 0, checksum: 0, rows: 0, badRows: 0 };
+const NOTHING: Prefix = { bytes: 0, checksum: 0, rows: 0, badRows: 0, earlierRows: 0 };
 
-const progressOf = ([, bytes, modifiedMs, checksum, rows, badRows]: TakenFile): Progress => ({
-  bytes,
-  modifiedMs,
-  checksum,
-  rows,
-  badRows,
-});
+/** `inode` and `version` are those with which it was last dealt with, whether it then gave rows or not. */
+type TakenFile = Pick<WatchedFile, "name" | "inode" | "version"> & Prefix;
 
+/** The CRC-32 of the bytes from `start` up to `end`, after those that gave `checksum`. */
 async function checksumOf(path: string, start: number, end: number, checksum = 0): Promise<number> {
-  if (start < end)
-    for await (const chunk of createReadStream(path, { start, end: end - 1 }))
-      checksum = crc32(chunk as Buffer, checksum);
-  return checksum;
+  try {
+    if (start < end)
+      for await (const chunk of createReadStream(path, { start, end: end - 1 }))
+        checksum = crc32(chunk as Buffer, checksum);
+    return checksum;
+  } catch (error) {
+    return rethrowWithPath(path)(error as NodeJS.ErrnoException);
+  }
 }
+
+const startsWith = async ({ path, bytes }: WatchedFile, prefix: Prefix): Promise<boolean> =>
+  bytes >= prefix.bytes && (await checksumOf(path, 0, prefix.bytes)) === prefix.checksum;
 
 export class FileStream implements Stream {
   readonly canReread = true;
+  faults: number;
   readonly #watcher: FileWatcher;
-  readonly #taken: TakenFile[];
-  /** By name, the last of `#taken`. */
-  readonly #progress: Map<string, Progress>;
-  #faults: number;
+  /** By name, in the order in which they were last taken. */
+  readonly #taken = new Map<string, TakenFile>();
+  /** By name, the version of each file that could not be read, but may yet be completed. */
+  readonly #doubtful = new Map<string, string>();
   /** The files that were complete at the last listing. */
   #ready: WatchedFile[] = [];
-  /** By name, the time of change of each file that could not be read, but may yet be completed. */
-  readonly #doubtful = new Map<string, number>();
   readonly #closing = new AbortController();
 
   /** If the run `isWithinLast` file of `state`, that one comes again first. */
@@ -69,9 +64,23 @@ export class FileStream implements Stream {
     private isWithinLast: boolean,
   ) {
     this.#watcher = new FileWatcher(context.spec.data);
-    this.#taken = [...state.files];
-    this.#progress = new Map(state.files.map((file) => [file[0], progressOf(file)]));
-    this.#faults = state.faults;
+    this.faults = state.faults;
+    for (const [name, inode, version, bytes, checksum, rows, badRows, earlierRows] of state.files)
+      this.#taken.set(name, { name, inode, version, bytes, checksum, rows, badRows, earlierRows });
+  }
+
+  get state(): StreamState {
+    const files = Array.from(this.#taken.values(), (file): StreamState["files"][number] => [
+      file.name,
+      file.inode,
+      file.version,
+      file.bytes,
+      file.checksum,
+      file.rows,
+      file.badRows,
+      file.earlierRows,
+    ]);
+    return { files, faults: this.faults };
   }
 
   async next(): Promise<Segment | undefined> {
@@ -79,11 +88,11 @@ export class FileStream implements Stream {
     const { signal } = this.#closing;
     while (!signal.aborted) {
       const file = this.#ready.shift();
-      const segment = file && (await this.#take(file));
+      const segment = file && (await this.#tryToRead(file));
       if (segment) return segment;
       if (file) continue;
       const startMs = performance.now();
-      this.#ready = await this.#watcher.settled((await this.#watcher.list()).filter((one) => this.#isDue(one)));
+      this.#ready = await this.#watcher.settled((await this.#list()).filter((one) => this.#isDue(one)));
       const pauseMs = Math.max(POLL_MS, PAUSE_FACTOR * (performance.now() - startMs));
       if (this.#ready.length === 0) await sleep(pauseMs, undefined, { signal }).catch(() => {});
     }
@@ -94,93 +103,138 @@ export class FileStream implements Stream {
     this.#closing.abort();
   }
 
-  #isDue({ name, bytes, modifiedMs, stillMs }: WatchedFile): boolean {
-    const known = this.#progress.get(name);
-    if (known?.bytes === bytes && known.modifiedMs === modifiedMs) return false;
-    return this.#doubtful.get(name) !== modifiedMs || stillMs >= this.#watcher.doubtMs;
+  /** Lists the files, and gives those that have been taken and then renamed their new names. */
+  async #list(): Promise<WatchedFile[]> {
+    const files = await this.#watcher.list();
+    const inodes = new Map(files.map(({ name, inode }) => [name, inode]));
+    const strangers = new Map(
+      files.filter(({ name, inode }) => this.#taken.get(name)?.inode !== inode).map((file) => [file.inode, file]),
+    );
+    const newNames = new Map<string, string>();
+    for (const taken of strangers.size > 0 ? this.#taken.values() : []) {
+      const file = inodes.get(taken.name) === taken.inode ? undefined : strangers.get(taken.inode);
+      if (file && taken.rows > 0 && (await startsWith(file, taken).catch(() => false)))
+        newNames.set(taken.name, file.name);
+    }
+    this.#forgetOldest(inodes);
+    if (newNames.size > 0) {
+      const claimed = new Set(newNames.values());
+      const kept = [...this.#taken.values()].filter(({ name }) => newNames.has(name) || !claimed.has(name));
+      this.#taken.clear();
+      for (const taken of kept) this.#record({ ...taken, name: newNames.get(taken.name) ?? taken.name });
+    }
+    return files;
   }
 
-  /** Returns nothing if the file has only been touched, or is better tried again later. */
-  async #take(file: WatchedFile): Promise<Segment | undefined> {
-    const { path, name, bytes, modifiedMs } = file;
-    const before = this.#progress.get(name) ?? NOTHING;
-    const read = await this.#read(file, before).catch((error: Error) => error);
-    const now = await this.#watcher.look(path);
-    if (now?.bytes !== bytes || now.modifiedMs !== modifiedMs) {
-      if (!(read instanceof Error)) await read?.rows?.close();
+  /** Keeps a checkpoint small. A file that is `present` must not be forgotten, or it would be taken again. */
+  #forgetOldest(present: ReadonlyMap<string, unknown>): void {
+    if (present.size > limits.followedFiles)
+      throw new UsageError(
+        `data.follow takes a folder of at most ${plural(limits.followedFiles, "file")}; remove those that have been trained on`,
+      );
+    for (const name of this.#taken.size > 2 * limits.followedFiles ? this.#taken.keys() : [])
+      if (this.#taken.size > limits.followedFiles && !present.has(name)) this.#taken.delete(name);
+  }
+
+  #isDue({ name, version, stillMs }: WatchedFile): boolean {
+    if (this.#taken.get(name)?.version === version) return false;
+    return this.#doubtful.get(name) !== version || stillMs >= this.#watcher.doubtMs;
+  }
+
+  /** Returns nothing if the file has no news, or is better tried again later. */
+  async #tryToRead(file: WatchedFile): Promise<Segment | undefined> {
+    const hasChanged = async (): Promise<boolean> => (await this.#watcher.look(file.path))?.version !== file.version;
+    try {
+      const segment = await this.#read(file);
+      if (!(await hasChanged())) return segment;
+      await segment?.rows?.close();
+      return undefined;
+    } catch (error) {
+      if (await hasChanged()) return undefined;
+      if (!(error instanceof UsageError)) throw error;
+      if (file.stillMs >= this.#watcher.doubtMs) return this.#setAside(file, error);
+      this.#doubtful.set(file.name, file.version);
       return undefined;
     }
-    if (!read) return void this.#progress.set(name, { ...before, modifiedMs });
-    if (!(read instanceof Error)) return this.#record(name, read.progress, read);
-
-    if (!(read instanceof UsageError)) throw read;
-    if (file.stillMs < this.#watcher.doubtMs) return void this.#doubtful.set(name, modifiedMs);
-    const { maxBadRows } = this.context.spec.data;
-    if (this.#faults >= maxBadRows) {
-      const advice = "Mend or remove the file, or raise data.maxBadRows to have it set aside, and give --resume";
-      throw new UsageError(`${read.message}\n${advice}`, { cause: read });
-    }
-    // The rows of a file that has given some are known by its old checksum, which no longer fits its length.
-    const checksum = before.rows > 0 ? before.checksum : await checksumOf(path, 0, bytes).catch(() => 0);
-    const faults = [`${name} is set aside: ${read.message.split("\n")[0]}`];
-    return this.#record(name, { ...before, bytes, modifiedMs, checksum }, { ids: {}, faults });
   }
 
-  /** Reads the rows that a file has gained, if it has changed at all. */
-  async #read({ path, bytes, modifiedMs }: WatchedFile, before: Progress) {
-    const start = await checksumOf(path, 0, Math.min(bytes, before.bytes)).catch(rethrowWithPath(path));
-    const hasSameStart = bytes >= before.bytes && start === before.checksum;
-    if (hasSameStart && bytes === before.bytes) return undefined;
-    if (!hasSameStart && before.rows > 0)
-      throw new UsageError(
-        `${path}: has been rewritten since ${plural(before.rows, "row")} of it were trained on; give new rows a new name`,
-      );
-    const checksum = await checksumOf(path, Math.min(bytes, before.bytes), bytes, start).catch(rethrowWithPath(path));
-    const known = hasSameStart ? before.badRows : 0;
-    const badRows = new BadRows(Math.max(0, this.context.spec.data.maxBadRows - this.#faults) + known);
+  /** Reads the rows that a file has gained, if it has gained any bytes. */
+  async #read(file: WatchedFile): Promise<Segment | undefined> {
+    const { path, name, inode, version, bytes } = file;
+    let before: Prefix = this.#taken.get(name) ?? NOTHING;
+    if (!(await startsWith(file, before))) {
+      if (before.rows > 0)
+        throw new UsageError(
+          `${path}: has been rewritten since ${plural(before.rows, "row")} of it were trained on; write new rows to a new file`,
+        );
+      before = NOTHING;
+    }
+    if (bytes === before.bytes) {
+      this.#taken.set(name, { ...before, name, inode, version });
+      return undefined;
+    }
+    const checksum = await checksumOf(path, before.bytes, bytes, before.checksum);
+    // That line may have been a bad row, and be a good one now.
+    const wasCut = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
+    const known = Math.max(0, before.badRows - Number(wasCut));
+    const badRows = new BadRows(Math.max(0, this.context.spec.data.maxBadRows - this.faults) + known);
     const { rows, ids, total } = await readSegment(this.context, path, badRows, before.rows);
-    const progress = {
+    const prefix = {
       bytes,
-      modifiedMs,
       checksum,
       rows: Math.max(total, before.rows),
       badRows: badRows.record.length,
+      earlierRows: before.rows,
     };
-    return { rows, ids, faults: badRows.record.slice(known), progress };
+    const note = wasCut
+      ? `${name} was taken while it ended within a line, and has grown since; raise data.settleSeconds if its writer pauses`
+      : undefined;
+    return this.#segmentOf(
+      { ...prefix, name, inode, version },
+      { rows, ids, faults: badRows.record.slice(known), note },
+    );
   }
 
-  #record(name: string, progress: Progress, read: Omit<Segment, "name" | "state">): Segment {
-    if (this.#taken.length >= limits.followedFiles)
-      throw new UsageError(
-        `a run takes at most ${plural(limits.followedFiles, "file")}; move them away, and go on with --init`,
-      );
-    const { bytes, modifiedMs, checksum, rows, badRows } = progress;
-    this.#taken.push([name, bytes, modifiedMs, checksum, rows, badRows]);
-    this.#progress.set(name, progress);
-    this.#doubtful.delete(name);
-    this.#faults += read.faults.length;
-    return { name, rows: read.rows, ids: read.ids, faults: read.faults, state: this.#snapshot() };
+  /** What had been taken of the file stays known, so it can go on from there once it is mended. */
+  #setAside({ name, inode, version }: WatchedFile, error: UsageError): Segment {
+    if (this.faults >= this.context.spec.data.maxBadRows) {
+      const advice = "Mend or remove the file, or raise data.maxBadRows to have it set aside, and give --resume";
+      throw new UsageError(`${error.message}\n${advice}`, { cause: error });
+    }
+    const faults = [`${name} is set aside: ${error.message.split("\n")[0]}`];
+    return this.#segmentOf({ ...(this.#taken.get(name) ?? NOTHING), name, inode, version }, { ids: {}, faults });
   }
 
-  /** The list is copied only for a checkpoint. */
-  #snapshot(): () => StreamState {
-    const { length } = this.#taken;
-    const faults = this.#faults;
-    return () => ({ files: this.#taken.slice(0, length), faults });
+  #segmentOf(taken: TakenFile, read: Omit<Segment, "name" | "commit">): Segment {
+    const commit = (): void => {
+      this.#record(taken);
+      this.faults += read.faults.length;
+    };
+    return { ...read, name: taken.name, commit };
+  }
+
+  #record(taken: TakenFile): void {
+    this.#doubtful.delete(taken.name);
+    this.#taken.delete(taken.name);
+    this.#taken.set(taken.name, taken);
   }
 
   async #rereadLast(): Promise<Segment> {
     this.isWithinLast = false;
-    const [name] = this.#taken.at(-1)!;
-    const path = resolve(this.context.spec.data.dir, name);
-    const { bytes, checksum, rows: end } = this.#progress.get(name)!;
-    const earlier = this.#taken.slice(0, -1).findLast(([other]) => other === name);
-    if ((await checksumOf(path, 0, bytes).catch(() => undefined)) !== checksum)
+    const files = await this.#list();
+    const taken = [...this.#taken.values()].at(-1)!;
+    const file = files.find(({ name }) => name === taken.name);
+    if (!file || !(await startsWith(file, taken)))
       throw new UsageError(
-        `${path}: the checkpoint lies within this file, which has changed or gone. Put it back, or go on with --init`,
+        `${taken.name}: the checkpoint lies within this file, which has changed or gone; put it back`,
       );
-    const first = earlier ? progressOf(earlier).rows : 0;
-    const { rows, ids } = await readSegment(this.context, path, new BadRows(Infinity), first, end);
-    return { name, rows, ids, faults: [], state: this.#snapshot() };
+    const { rows, ids } = await readSegment(
+      this.context,
+      file.path,
+      new BadRows(Infinity),
+      taken.earlierRows,
+      taken.rows,
+    );
+    return this.#segmentOf(taken, { rows, ids, faults: [] });
   }
 }

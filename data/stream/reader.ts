@@ -91,16 +91,15 @@ export class ReaderStream implements Stream {
   readonly #rows: MarkedRows;
   /** Null in each column that is read, since none of a few rows may have a rare one. */
   readonly #blank: object;
-  #faults: number;
 
   constructor(
     private readonly context: StreamContext,
     private readonly name: string,
-    { position, faults }: StreamState,
+    public state: StreamState,
   ) {
     const { spec, encoding } = context;
-    this.#rows = new MarkedRows((spec.data as { reader: Reader }).reader, name, position);
-    this.#faults = faults;
+    // A reader may well change its position in place.
+    this.#rows = new MarkedRows((spec.data as { reader: Reader }).reader, name, structuredClone(state.position));
     const joined = savedJoins(encoding, Object.keys(encoding)).flatMap(({ columns }) =>
       columns.map((column) => column.name),
     );
@@ -110,21 +109,25 @@ export class ReaderStream implements Stream {
     );
   }
 
+  get faults(): number {
+    return this.state.faults;
+  }
+
   async next(): Promise<Segment | undefined> {
     const taken = await this.#rows.take();
     if (!taken) return undefined;
     const { context, name } = this;
     const { data } = context.spec;
     const reader = (): object[] => taken.rows.map((row) => ({ ...this.#blank, ...row }));
-    const badRows = new BadRows(Math.max(0, data.maxBadRows - this.#faults));
+    const badRows = new BadRows(Math.max(0, data.maxBadRows - this.faults));
     const where = `${name} before ${JSON.stringify(taken.position).slice(0, 200)}`;
     const { rows, ids } = await readSegment(
       { ...context, spec: { ...context.spec, data: { ...data, reader } as FileOptions } },
       where,
       badRows,
     );
-    const state = { files: [], position: taken.position, faults: (this.#faults += badRows.record.length) };
-    return { name, rows, ids, faults: badRows.record, state: () => state };
+    const state = { files: [], position: taken.position, faults: this.faults + badRows.record.length };
+    return { name, rows, ids, faults: badRows.record, commit: () => void (this.state = state) };
   }
 
   close(): void {

@@ -17,13 +17,12 @@ import type { Rows } from "../store.js";
 
 const count = z.int().min(0);
 
-/** A file's path from `data.dir`, its bytes, time of change and CRC-32, and its good and its bad rows so far. */
-const takenSchema = z.tuple([z.string(), count, z.number(), count, count, count]);
-export type TakenFile = z.output<typeof takenSchema>;
+/** The fields of a `TakenFile`, in order. A list takes half the space of an object. */
+const fileSchema = z.tuple([z.string(), z.string(), z.string(), count, count, count, count, count]);
 
 export const streamStateSchema = z.object({
-  /** In the order taken. A file that has changed is listed again. */
-  files: z.array(takenSchema).default([]),
+  /** In the order in which they were last taken. */
+  files: z.array(fileSchema).default([]),
   /** A reader's last mark. */
   position: z.unknown().optional(),
   /** The rows skipped and the files set aside. */
@@ -45,13 +44,18 @@ export interface Segment {
   readonly ids: Record<string, string[][]>;
   /** A line for each row that was skipped, or one for a file that was set aside. */
   readonly faults: readonly string[];
-  /** The stream's state once this segment is taken. */
-  state(): StreamState;
+  readonly note?: string;
+  /** Moves the stream's state past this segment. It must be called before the next is asked for. */
+  commit(): void;
 }
 
 export interface Stream {
   /** Whether a segment can be read again, so that a checkpoint may lie within it. */
   readonly canReread: boolean;
+  /** It may be saved at any time, and is not changed later. */
+  readonly state: StreamState;
+  /** The `faults` of that, which are quicker to get. */
+  readonly faults: number;
   /** Waits for the next segment. Undefined once the stream has ended, or has been closed. */
   next(): Promise<Segment | undefined>;
   close(): void;

@@ -22,8 +22,11 @@ export interface WatchedFile {
   readonly path: string;
   /** Its path from `data.dir`, with forward slashes. */
   readonly name: string;
+  /** It stays the same when the file is renamed, and another file may have it once this is deleted. */
+  readonly inode: string;
+  /** It changes with the file's contents, name or permissions. */
+  readonly version: string;
   readonly bytes: number;
-  readonly modifiedMs: number;
   /** For how long it has been as it is, at least. */
   readonly stillMs: number;
 }
@@ -62,14 +65,21 @@ export class FileWatcher {
     const seen = this.#firstSeen.get(path);
     const stillMs = Date.now() - (seen?.changedMs === changedMs ? seen.atMs : changedMs);
     const name = relative(this.data.dir, path).replaceAll(sep, "/");
-    return { path, name, bytes: stats.size, modifiedMs: stats.mtimeMs, stillMs };
+    return {
+      path,
+      name,
+      inode: String(stats.ino),
+      version: [stats.size, stats.mtimeMs, stats.ctimeMs].join(),
+      bytes: stats.size,
+      stillMs,
+    };
   }
 
   /** Those of `files` that seem complete. */
   async settled(files: readonly WatchedFile[]): Promise<WatchedFile[]> {
     const still: WatchedFile[] = [];
     for (const file of files)
-      if (file.stillMs >= this.doubtMs || (file.stillMs >= this.settleMs && !(await this.#endsWithinLine(file))))
+      if (file.stillMs >= this.doubtMs || (file.stillMs >= this.settleMs && !(await this.endsWithinLine(file))))
         still.push(file);
     if (still.length === 0) return still;
     const written = await filesOpenForWriting();
@@ -77,7 +87,8 @@ export class FileWatcher {
     return still.filter((_, i) => !written.has(paths[i]));
   }
 
-  async #endsWithinLine({ path, bytes }: WatchedFile): Promise<boolean> {
+  /** Whether the first `bytes` of a file of lines end without a line break. */
+  async endsWithinLine({ path, bytes }: Pick<WatchedFile, "path" | "bytes">): Promise<boolean> {
     if (!LINE_FORMATS.has(this.data.format) || COMPRESSED.test(path)) return false;
     const last = await buffer(createReadStream(path, { start: bytes - 1, end: bytes - 1 })).catch(() => undefined);
     return last?.toString() !== "\n";

@@ -41,6 +41,7 @@ export class RemoteTables implements Tables {
   readonly #stores: ReadonlyMap<string, StoreShape>;
   /** By a lookup's rows. */
   readonly #transfers = new WeakMap<Variable, RowTransfer>();
+  #listings = 0;
 
   constructor(
     private readonly servers: readonly ServerCalls[],
@@ -144,7 +145,11 @@ export class RemoteTables implements Tables {
   async *changes(store: string): AsyncGenerator<RowChanges> {
     for (const server of this.servers) {
       for (let page = 0; ; page++) {
-        const { changed, removed, isLast } = await server.call("ListChanges", { store, page });
+        const { changed, removed, isLast } = await server.call("ListChanges", {
+          store,
+          page,
+          sequence: this.#listings++,
+        });
         yield { changed: toWords(changed), removed: toWords(removed) };
         if (isLast) break;
       }

@@ -38,7 +38,7 @@ export type SendRows = (reply: SentPullRowsReply) => Promise<void>;
 export class TableRequests {
   readonly #pool = new ArrayPool();
   /** Taking changes forgets them, so a call that is repeated gets the same reply. */
-  #lastChanges?: { request: string; reply: Promise<ListChangesReply> };
+  #lastChanges?: { sequence: number; reply: Promise<ListChangesReply> };
   #owners?: Uint32Array;
 
   constructor(
@@ -115,16 +115,15 @@ export class TableRequests {
     return { entries: { keys: asBytes(keys), scores: asBytes(scores) }, isLast: page === store.pages - 1 };
   }
 
-  listChanges({ header, store: name, page }: ListRowsRequest): Promise<ListChangesReply> {
+  listChanges({ header, store: name, page, sequence }: ListRowsRequest): Promise<ListChangesReply> {
     if (header!.trainer !== 0) throw new PreconditionError("only trainer 0 may list changes");
     const changes = this.tables.byName.get(name)?.changes;
     if (!changes || page >= changes.pages) throw new PreconditionError(`there is no page ${page} of a table "${name}"`);
-    const request = JSON.stringify([header!.step, name, page]);
     const take = async (): Promise<ListChangesReply> => {
       const { changed, removed } = await changes.take(page);
       return { changed: asBytes(changed), removed: asBytes(removed), isLast: page === changes.pages - 1 };
     };
-    if (this.#lastChanges?.request !== request) this.#lastChanges = { request, reply: this.tables.inTurn(take) };
+    if (this.#lastChanges?.sequence !== sequence) this.#lastChanges = { sequence, reply: this.tables.inTurn(take) };
     return this.#lastChanges.reply;
   }
 

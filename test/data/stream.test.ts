@@ -1,5 +1,5 @@
 // Which files a stream takes, and when.
-import { appendFileSync, closeSync, openSync, utimesSync, writeFileSync, writeSync } from "node:fs";
+import { appendFileSync, closeSync, openSync, renameSync, utimesSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { openStream } from "../../dist/data/index.js";
@@ -15,7 +15,8 @@ async function streamOf(files: Record<string, string>, options = {}) {
   const stream = await openStream({ spec, encoding, constraints: [] }, { files: [], faults: 0 }, false);
   onTestFinished(() => stream.close());
   async function next() {
-    const { name, rows, faults } = (await stream.next())!;
+    const { name, rows, faults, commit } = (await stream.next())!;
+    commit();
     return { name, x: rows && plain(rows.dataset.source).x, faults };
   }
   return { spec, next, path: (name: string) => join(dir, name) };
@@ -66,6 +67,49 @@ test("a file that is mended is taken, and one that is rewritten is set aside", a
   expect(await next()).toMatchObject({ name: "b.csv", x: [22] });
   writeFileSync(path("a.csv"), "x\n7\n8\n9\n10\n11\n");
   expect((await next()).faults[0]).toMatch(/has been rewritten since 2 rows/);
+});
+
+test("a log that is rotated gives each row once, and a copy is a new file", async () => {
+  const { next, path } = await streamOf({ "now.csv": "x\n1\n" });
+  await next();
+  appendFileSync(path("now.csv"), "2\n");
+  renameSync(path("now.csv"), path("12.csv"));
+  writeFileSync(path("now.csv"), "x\n3\n");
+  writeFileSync(path("same.csv"), "x\n1\n");
+  expect([await next(), await next(), await next()].map(({ name, x }) => `${name} ${x}`)).toEqual([
+    "12.csv 2",
+    "now.csv 3",
+    "same.csv 1",
+  ]);
+});
+
+test("a file whose new rows were set aside goes on once they are mended", async () => {
+  const { next, path } = await streamOf({ "a.csv": "x\n1\n" }, { maxBadRows: 1 });
+  await next();
+  appendFileSync(path("a.csv"), "bad\nworse\n2\n");
+  expect((await next()).faults[0]).toMatch("set aside");
+  writeFileSync(path("a.csv"), "x\n1\n2\n");
+  expect(await next()).toEqual({ name: "a.csv", x: [2], faults: [] });
+});
+
+test("a reader that changes its position in place does not move the saved one", async () => {
+  function* reader(_name: string, { position = { offset: 0 }, mark }) {
+    yield { x: position.offset++ };
+    mark(position);
+  }
+  const { spec, encoding } = await load(
+    { format: "reader", reader, train: "topic", follow: true },
+    { x: { type: "dense" } },
+  );
+  const stream = await openStream(
+    { spec, encoding, constraints: [] },
+    { files: [], position: { offset: 5 }, faults: 0 },
+    false,
+  );
+  const segment = (await stream.next())!;
+  expect(stream.state.position).toEqual({ offset: 5 });
+  segment.commit();
+  expect(stream.state.position).toEqual({ offset: 6 });
 });
 
 test.for([

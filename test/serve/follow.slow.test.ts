@@ -2,6 +2,7 @@
 import { renameSync } from "node:fs";
 import { expect, test } from "vitest";
 import { attentionFiles } from "../api/serving/support.js";
+import { startServers } from "../pserver/support.js";
 import { Workspace } from "../support/cli.js";
 import { trainHere } from "../support/runs.js";
 import { deliver, followUntil, JOB, logOf, publishedIn } from "../trainer/stream/support.js";
@@ -39,4 +40,12 @@ test("the answers and the version follow the run, and then another model in its 
   const alone = await server.ask("/predict", review);
   expect(alone[0]).toBe(200);
   expect(await askTogether(server, "/predict", Array(8).fill(review))).toEqual(Array(8).fill(alone));
+});
+
+test("with its tables on a running server, it gives the same answers", async () => {
+  work.write("token", "a-secret-that-is-long-enough");
+  const { connect } = await startServers(work, 1, "--token-file token");
+  await followUntil(work, "remote", 1);
+  const server = await startServer(work, `remote --connect ${connect} --connect-token-file token --cache-rows 0`);
+  expect(await server.ask("/predict", [row])).toEqual([200, await predicted(work, "remote row.jsonl")]);
 });

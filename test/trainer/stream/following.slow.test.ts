@@ -8,7 +8,7 @@ import { aucOf } from "../../pserver/tables/support.js";
 import { type Event, Workspace } from "../../support/cli.js";
 import { eventsOf } from "../../support/here.js";
 import { factsOf, metricsOf, type Options, tensorsOf, trainHere } from "../../support/runs.js";
-import { deliver, followUntil, JOB, logOf } from "./support.js";
+import { deliver, followUntil, JOB, logOf, publishedIn } from "./support.js";
 
 const work = new Workspace({
   "job.yaml": JOB,
@@ -93,10 +93,11 @@ test("a bad file is set aside within maxBadRows, and past that the run saves and
   deliver(work, "bad/2.csv", logOf(2));
   const watch = ({ event, pass }: Event) =>
     void (event === "pass" && pass === 2 && deliver(work, "bad/3.csv", "\u0001\n\u0002\n"));
-  await expect(followUntil(work, "bad-run", 9, { set: from("bad", "data.maxBadRows=2"), watch })).rejects.toThrow(
-    /3\.csv[^]*raise data\.maxBadRows/,
-  );
+  await expect(
+    followUntil(work, "bad-run", 9, { set: from("bad", "data.maxBadRows=2", "train.publishSeconds=1000"), watch }),
+  ).rejects.toThrow(/3\.csv[^]*raise data\.maxBadRows/);
   expect((await factsOf(work.path("bad-run"), "checkpoint")).position.pass).toBe(2);
+  expect((await publishedIn(work.path("bad-run"))).step).toBe(10);
 
   deliver(work, "bad/4.csv", logOf(4));
   await followUntil(work, "bad-run", 3, { set: from("bad", "data.maxBadRows=3"), reuse: "resume" });
@@ -114,6 +115,18 @@ test("with --init, the folder may be empty at first, and a file that grows gives
   await expect(followUntil(work, "grown", 2, { set: from("growing") })).rejects.toThrow("there are none");
   await followUntil(work, "grown", 2, { set: from("growing"), init: "unbroken", watch });
   expect(passesOf("grown")).toEqual(["20 of today.csv", "2 of today.csv"]);
+});
+
+test("the metrics of a long run are thinned, and a resume keeps the passes of its checkpoint", async () => {
+  await followUntil(work, "thin", 1);
+  const line = readFileSync(work.path("thin/metrics.jsonl"), "utf8");
+  work.write(
+    "thin/metrics.jsonl",
+    line.repeat(Math.ceil(2 ** 22 / line.length) + 1) + line.replace('"pass":1', '"pass":2'),
+  );
+  await followUntil(work, "thin", 2, { reuse: "resume" });
+  expect(readFileSync(work.path("thin/metrics.jsonl")).length).toBeLessThan(0.8 * 2 ** 22);
+  expect(metricsOf(work.path("thin")).filter(({ pass }) => pass === 2)).toMatchObject([{ step: 10 }]);
 });
 
 const READER = `

@@ -77,6 +77,19 @@ test.for([
   expect(deltasIn(name)).toEqual([]);
 });
 
+test("under async", async () => {
+  const { copies, watch } = copyPublications(work, "async");
+  const stop = new AbortController();
+  const set = ["data.follow=null", "train.passes=9", "cluster.slices=null"];
+  function stopLater(event: Event): void {
+    watch(event);
+    if (copies.length > 3) stop.abort();
+  }
+  await trainTogether(work, "async", { mode: "async", trainers: 2 }, { set, watch: stopLater, signal: stop.signal });
+  const { step, weights } = await publishedIn(work.path("async"));
+  expect(weights).toEqual((await checkpointsIn(work.path("async"))).get(step));
+});
+
 test("deltas are folded and pruned, and a clean resume goes on with their chain", async () => {
   const events = await followUntil(work, "long", 3, { set: ["train.batchSize=8"] });
   expect(publications(events).filter(({ isBase }) => isBase).length).toBeGreaterThan(3);
