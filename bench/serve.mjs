@@ -1,11 +1,20 @@
 // Loads `scull serve` with single-row requests, checks its answers, and prints one JSON line.
-//   node bench/serve.mjs [--seconds 10] [--connections 32] [--dir DIR --rows FILE] [-- FLAGS OF scull serve]
-// By default it trains a click model in the temporary folder. With --dir it serves that run, and sends the rows of FILE,
-// which has a JSON object on each line; end with `-- --follow` for a run that is still training.
+//   node bench/serve.mjs [--seconds 10] [--connections 32] [--live] [-- FLAGS OF scull serve]
+// It trains a click model in the temporary folder. With --live a trainer goes on with a new file and a delta ten times a
+// second, and the server follows it.
 // The load comes from wrk if that is installed, and otherwise from this process. CPU time and memory are read on Linux.
 import { execFile, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { Agent, request } from "node:http";
 import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
@@ -20,6 +29,8 @@ const MAIN = here("../dist/cli/main.js");
 const WARM_UP_SECONDS = 3;
 const SENT_ROWS = 1000;
 const CHECK_INTERVAL_MS = 20;
+const LIVE = { intervalMs: 100, rows: 64, keptFiles: 200 };
+const SAMPLES = 8;
 /** Linux counts CPU time in hundredths of a second. */
 const TICK_US = 10_000;
 
@@ -28,11 +39,9 @@ const { values: flags, positionals: serveFlags } = parseArgs({
   options: {
     seconds: { type: "string", default: "10" },
     connections: { type: "string", default: "32" },
-    dir: { type: "string" },
-    rows: { type: "string" },
+    live: { type: "boolean" },
   },
 });
-if (Boolean(flags.dir) !== Boolean(flags.rows)) throw new Error("--dir and --rows go together");
 const connections = Number(flags.connections);
 
 /** Eight columns of ids share a hash table, and go with four numbers into an MLP. Returns some rows, as JSON. */
@@ -85,6 +94,38 @@ function trainClicks(folder) {
     `--out=${join(folder, "run")}`,
   ]);
   return rows.slice(0, SENT_ROWS).map((row) => JSON.stringify(row));
+}
+
+/** Follows a folder that gains some of `lines` again and again. Resolves, once it has published, with a function that stops it. */
+async function startTrainer(folder, lines) {
+  const settings = ["follow=true", "settleSeconds=0", `train=${join(folder, "log-*.jsonl")}`].map(
+    (one) => `--set=data.${one}`,
+  );
+  const args = [MAIN, "train", join(folder, "job.json"), "--device=cpu", "--threads=1", "--json", ...settings];
+  const places = [`--init=${join(folder, "run")}`, `--out=${join(folder, "live")}`];
+  const trainer = spawn(process.execPath, [...args, ...places, "--set=train.publishSeconds=0.01"], {
+    stdio: ["ignore", "pipe", "inherit"],
+  });
+  const fileOf = (number) => join(folder, `log-${String(number).padStart(7, "0")}.jsonl`);
+  let count = 0;
+  const timer = setInterval(() => {
+    writeFileSync(
+      join(folder, "next"),
+      range(LIVE.rows)
+        .map((i) => `${lines[(count * LIVE.rows + i) % lines.length]}\n`)
+        .join(""),
+    );
+    renameSync(join(folder, "next"), fileOf(count));
+    rmSync(fileOf(count++ - LIVE.keptFiles), { force: true });
+  }, LIVE.intervalMs);
+  const exited = once(trainer, "exit").finally(() => clearInterval(timer));
+  await Promise.race([
+    exited,
+    new Promise((resolve) =>
+      createInterface(trainer.stdout).on("line", (line) => line.includes('"published"') && resolve()),
+    ),
+  ]);
+  return () => trainer.kill() && exited;
 }
 
 const agent = new Agent({ keepAlive: true });
@@ -201,6 +242,10 @@ async function readMetrics(url) {
   return { rows: read("batch_rows_sum"), batches: read("batch_rows_count"), updates: read("updates_total") };
 }
 
+const mibIn = (dir) =>
+  readdirSync(dir).reduce((sum, name) => sum + (statSync(join(dir, name), { throwIfNoEntry: false })?.size ?? 0), 0) /
+  2 ** 20;
+
 /** What `scull predict --json` prints for the rows, less the event's name. */
 function expectedAnswers(folder, dir, rows) {
   const file = join(folder, "sent.jsonl");
@@ -222,11 +267,17 @@ async function measure(target, pid) {
   const load = hasWrk ? loadWithWrk : loadFromHere;
   await load(target, WARM_UP_SECONDS);
   const before = { ...(await readMetrics(target.url)), ...usageOf(pid) };
+  const samples = [];
+  const timer = setInterval(
+    () => samples.push([usageOf(pid).mib, mibIn(target.dir)].map(Math.round)),
+    (999 * flags.seconds) / SAMPLES,
+  );
   let isOver = false;
   const [result, checks] = await Promise.all([
     load(target, Number(flags.seconds)).finally(() => (isOver = true)),
     checkAnswers(target, () => isOver),
   ]);
+  clearInterval(timer);
   const after = { ...usageOf(pid), ...(await readMetrics(target.url)) };
   return {
     client: hasWrk ? "wrk" : "node",
@@ -241,18 +292,30 @@ async function measure(target, pid) {
     wrong: result.wrong + checks.wrong,
     checkedByRow: checks.checked,
     updates: after.updates - before.updates,
-    mib: [before.mib, after.mib].map(Math.round),
+    memoryMib: samples.map(([memory]) => memory),
+    folderMib: samples.map(([, disk]) => disk),
     load: round(loadavg()[0]),
   };
 }
 
 const folder = mkdtempSync(join(tmpdir(), "scull-bench-"));
 let server;
+let stopTrainer;
 try {
-  const dir = flags.dir ?? join(folder, "run");
-  const rows = flags.dir ? readFileSync(flags.rows, "utf8").trim().split(/\r?\n/, SENT_ROWS) : trainClicks(folder);
-  const expected = serveFlags.includes("--follow") ? undefined : expectedAnswers(folder, dir, rows);
-  const args = [MAIN, "serve", dir, "--listen=127.0.0.1:0", "--json", ...serveFlags];
+  const dir = join(folder, flags.live ? "live" : "run");
+  const rows = trainClicks(folder);
+  if (flags.live)
+    stopTrainer = await startTrainer(folder, readFileSync(join(folder, "clicks.jsonl"), "utf8").split("\n"));
+  const expected = flags.live ? undefined : expectedAnswers(folder, dir, rows);
+  const args = [
+    MAIN,
+    "serve",
+    dir,
+    "--listen=127.0.0.1:0",
+    "--json",
+    ...(flags.live ? ["--follow"] : []),
+    ...serveFlags,
+  ];
   server = spawn(process.execPath, args, { stdio: ["ignore", "pipe", "inherit"] });
   const address = await new Promise((resolve, reject) => {
     server.on("exit", (code) => reject(new Error(`scull serve ended with ${code}`)));
@@ -262,11 +325,19 @@ try {
       if (event === "note" && !server.killed) console.error(message);
     });
   });
-  const figures = await measure({ folder, url: `http://${address}`, rows, expected }, server.pid);
+  const url = `http://${address}`;
+  const figures = await measure({ folder, dir, url, rows, expected }, server.pid);
+  if (flags.live) {
+    // After all those deltas, the served model must still be the folder's.
+    await stopTrainer();
+    for (const [row, answer] of expectedAnswers(folder, dir, rows).entries())
+      if ((await ask(`${url}/predict`, rows[row])).body !== answer) figures.wrong++;
+  }
   console.log(JSON.stringify(figures));
   if (figures.failed + figures.wrong > 0) noteFailure("some answers failed or were wrong");
 } finally {
   agent.destroy();
+  await stopTrainer?.();
   if (server?.kill()) await once(server, "exit");
   rmSync(folder, { recursive: true });
 }
