@@ -42,6 +42,7 @@ export interface ReadContext extends RowSelection {
   readonly badRows: BadRows;
   readonly marks: ColumnMarks;
   readonly joins: readonly Join[];
+  readonly mayLack?: ReadOptions["mayLack"];
   /** Whether the files are not the training ones, and so may have another format. */
   readonly isEvalData?: boolean;
   /** Receives lines for the user on how each file was read. */
@@ -174,13 +175,21 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
 }
 
 /** Text windows use the saved model's token rule, so they count tokens as its text inputs do. */
-function readOptionsOf({ spec: { data }, encoding = {}, isForPrediction, joins, marks }: ReadContext): ReadOptions {
+function readOptionsOf({
+  spec: { data },
+  encoding = {},
+  isForPrediction,
+  joins,
+  marks,
+  mayLack,
+}: ReadContext): ReadOptions {
   const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
   const isOfWords = data.format === "text" && data.tokens === "words";
   return {
     ...data,
     isForPrediction,
     joins,
+    mayLack,
     isTraining: marks.isTraining,
     ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }),
   };

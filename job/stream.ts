@@ -6,6 +6,7 @@ import { isSolver, nameOfMethod } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
 import { splitsFiles } from "./cluster.js";
 import type { JobDocument } from "./document.js";
+import { listFaults } from "./fault.js";
 import type { Job } from "./schema.js";
 
 const STREAM_PUBLISH_SECONDS = 60;
@@ -17,29 +18,30 @@ export const publishSecondsOf = ({ data, train }: Job): number | undefined =>
   train.publishSeconds ?? (isStream(data) ? STREAM_PUBLISH_SECONDS : undefined);
 
 export function checkStream(document: JobDocument<Job>): void {
-  const job = document.value;
+  const faults = [...faultsIn(document.value)].map(([path, message]) => document.error(path.split("."), message));
+  if (faults.length > 0) throw listFaults(faults);
+}
+
+function* faultsIn(job: Job): Generator<[path: string, message: string]> {
   const { data, train, optimizer, cluster } = job;
-  const refuse = (path: string, message: string): never => {
-    throw document.error(path.split("."), message);
-  };
   if (isSolver(optimizer) && publishSecondsOf(job))
-    refuse(
+    yield [
       isStream(data) ? "data.follow" : "train.publishSeconds",
       `${nameOfMethod(optimizer)} solves for all the rows at once; take an optimizer such as adagrad or ftrl`,
-    );
+    ];
   if (!isStream(data) || data.format === "random") return;
   if (["idx", "npy", "images"].includes(data.format))
-    refuse("data.follow", `expected a format of one file at a time, found ${data.format}`);
+    yield ["data.follow", `expected a format of one file at a time, found ${data.format}`];
   const scored =
     "under data.follow each batch is scored before it is trained on, and the newest weights are kept; remove this key";
-  if (data.validation !== undefined) refuse("data.validation", scored);
-  for (const key of ["best", "patience"] as const) if (train[key] !== undefined) refuse(`train.${key}`, scored);
-  if ("schedule" in optimizer && optimizer.schedule?.type === "plateau") refuse("optimizer.schedule", scored);
-  if (train.passes > 1) refuse("train.passes", "under data.follow each row is trained on once; remove this key");
+  if (data.validation !== undefined) yield ["data.validation", scored];
+  for (const key of ["best", "patience"] as const) if (train[key] !== undefined) yield [`train.${key}`, scored];
+  if ("schedule" in optimizer && optimizer.schedule?.type === "plateau") yield ["optimizer.schedule", scored];
+  if (train.passes > 1) yield ["train.passes", "under data.follow each row is trained on once; remove this key"];
   if (splitsFiles(data))
-    refuse("data.split", "under data.follow trainer 0 reads every file, and shares its rows; remove this key");
+    yield ["data.split", "under data.follow trainer 0 reads every file, and shares its rows; remove this key"];
   if (modes[cluster.mode].isAsynchronous)
-    refuse("cluster.mode", "data.follow needs trainers that take each batch together, as under sync");
+    yield ["cluster.mode", "data.follow needs trainers that take each batch together, as under sync"];
   const ranking = job.evaluators.map(evaluatorOf).find(({ definition }) => !definition.observe);
-  if (ranking) refuse("evaluators", `${ranking.name} needs a fixed catalogue, which data.follow does not have`);
+  if (ranking) yield ["evaluators", `${ranking.name} needs a fixed catalogue, which data.follow does not have`];
 }

@@ -50,7 +50,7 @@ function drawFigures({ test, curves, pass, passes, step, bestPass }: ReportSnaps
 export function drawPage(snapshot: ReportSnapshot): string {
   const { name, state, failure, rows, optimizer, trainers, hardware, firstStep, writtenMs, heads = [] } = snapshot;
   const setting = [
-    plural(rows, "row"),
+    Number.isFinite(snapshot.passes) ? plural(rows, "row") : "a stream",
     optimizer,
     trainers > 1 && plural(trainers, "trainer"),
     hardware,

@@ -122,6 +122,10 @@ function addRowRoutes(app: FastifyInstance, served: ServedModel): void {
     return (await predict(request, [body as object], startMs))[0];
   });
   app.post("/score", (request) => {
+    if (served.searches)
+      throw new UsageError(
+        "this server searches its own --candidates, so send the query to /predict; one without that flag scores pairs",
+      );
     const startMs = performance.now();
     return predict(request, candidateRows(parseJson(bodyOf(request))), startMs);
   });

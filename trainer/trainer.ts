@@ -83,7 +83,7 @@ export class Trainer {
   /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
   async #train(): Promise<boolean> {
     const { steps, cluster } = this;
-    const { job, events } = this.replica;
+    const { job, events, phases } = this.replica;
     let passStartMs = performance.now();
     let progressMs = 0;
     // A state that only the servers hold is saved at once.
@@ -95,7 +95,11 @@ export class Trainer {
       const waiting = steps.stream?.plan.isWaiting ? steps.stream.plan : undefined;
       const requested = this.#requestedAction(waiting !== undefined);
       // State that is recovered from the servers may be at a pass's last batch, before `finishPass` has run.
-      const action = await (waiting ? waiting.wait(requested) : steps.isPassOver ? "CONTINUE" : steps.step(requested));
+      const action = await (waiting
+        ? phases.outside(() => waiting.wait(requested))
+        : steps.isPassOver
+          ? "CONTINUE"
+          : steps.step(requested));
       const { step, pass, batch } = steps.position;
       if (!waiting && performance.now() - progressMs > PROGRESS_INTERVAL_MS) {
         progressMs = performance.now();

@@ -16,6 +16,7 @@ export class Phases {
   readonly #waits: number[] = phaseNames.map((phase) => Number(phase === "host"));
   readonly #ms: number[] = phaseNames.map(() => 0);
   #current = 0;
+  #isPaused = false;
   #since: number;
 
   constructor(private readonly now: () => number = () => performance.now()) {
@@ -30,6 +31,18 @@ export class Phases {
     const end = (): void => this.#count(index, -1);
     result.then(end, end);
     return result;
+  }
+
+  /** Counts the time of `work` for no phase. */
+  async outside<T>(work: () => Promise<T>): Promise<T> {
+    this.#endSpan();
+    this.#isPaused = true;
+    try {
+      return await work();
+    } finally {
+      this.#endSpan();
+      this.#isPaused = false;
+    }
   }
 
   /** All the time up to now. */
@@ -53,7 +66,7 @@ export class Phases {
 
   #endSpan(): void {
     const now = this.now();
-    this.#ms[this.#current] += now - this.#since;
+    if (!this.#isPaused) this.#ms[this.#current] += now - this.#since;
     this.onSpan?.(phaseNames[this.#current], this.#since, now - this.#since);
     this.#since = now;
   }

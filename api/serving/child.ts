@@ -8,7 +8,7 @@ import { loadPredictor, MAX_TOP, type Predictor } from "../../inference/index.js
 import { checkOptions } from "../../job/index.js";
 import { type CallMessage, SerialQueue } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
-import { follow } from "./follow.js";
+import { follow, watchFiles } from "./follow.js";
 import { MemoryMonitor } from "./memory-monitor.js";
 import { now, REPLACE_ME, timeoutError } from "./messages.js";
 import type { LoadRequest, ModelInfo, Notice, PredictRequest, Request } from "./messages.js";
@@ -62,11 +62,12 @@ async function load({ dir, options, upTo }: LoadRequest): Promise<ModelInfo> {
   const { threads, releaseAfterMs, maxWaitingCalls } = settings;
   const servers = tableServersOf(settings, exitForReplacement);
   const device = await openDevice(settings.device, { threads });
+  const haveFilesChanged = await watchFiles([settings.candidates ?? [], settings.seen ?? []].flat());
   // The follower meets a broken chain again, and reports it.
   const onBrokenChain = settings.follow ? (): void => {} : undefined;
   const { predictor, follower } = await loadPredictor(dir, device, { ...settings, servers, upTo, onBrokenChain });
   model = predictor;
-  if (settings.follow) void follow(follower, predictor, queue, send);
+  if (settings.follow) void follow(follower, predictor, queue, send, haveFilesChanged);
   monitor = new MemoryMonitor(
     () => bytesInUse(device),
     releaseAfterMs,

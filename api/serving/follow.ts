@@ -1,7 +1,8 @@
 // In a model's process: watches the run's folder, and applies each delta between two batches.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Follower, Predictor } from "../../inference/index.js";
+import { listFiles } from "../../data/index.js";
+import { type Follower, identityOf, type Predictor } from "../../inference/index.js";
 import type { SerialQueue } from "../../util/index.js";
 import { type Notice, REPLACE_ME } from "./messages.js";
 
@@ -9,16 +10,33 @@ const POLL_MS = 200;
 /** A new base that could not be loaded is asked for again after this long. */
 const RELOAD_MS = 10_000;
 
+/** New candidates or seen items need a new process, so they are looked for only this often. */
+const FILES_MS = 30_000;
+
+/** Returns a function that tells whether the files of these paths or patterns are other than they are now. */
+export async function watchFiles(patterns: readonly string[]): Promise<() => Promise<boolean>> {
+  const identify = async (): Promise<string> =>
+    (await Promise.all((await listFiles(patterns)).map((file) => identityOf(file as string)))).join(" ");
+  const first = await identify();
+  return async () => (await identify().catch(() => first)) !== first;
+}
+
 /** `queue` runs the batches. */
 export async function follow(
   follower: Follower,
   predictor: Predictor,
   queue: SerialQueue,
   send: (notice: Notice) => void,
+  haveFilesChanged: () => Promise<boolean>,
 ): Promise<never> {
+  let filesMs = performance.now();
   let lastFault: string | undefined;
   let reloadMs = -Infinity;
   for (;;) {
+    if (performance.now() - filesMs > FILES_MS) {
+      filesMs = performance.now();
+      if (await haveFilesChanged()) send(REPLACE_ME);
+    }
     const news = await follower.poll().catch(({ message }: Error) => ({ kind: "fault", message }) as const);
     if (news?.kind === "delta") {
       await queue.run(async () => {

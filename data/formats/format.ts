@@ -53,6 +53,8 @@ export interface ReadMode {
   /** The columns of other files to add. In training, the file must not have them itself. */
   readonly joins?: readonly Join[];
   readonly isTraining?: boolean;
+  /** Columns that are empty if the file lacks them. */
+  readonly mayLack?: readonly string[];
   /** The token rule for windows of text, in place of the job's `tokens`. */
   readonly rule?: TokenRule;
 }

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Column, namesIn } from "../cells/columns.js";
+import { withEmptyColumns } from "./absent.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
 import { dirField, windowOf } from "./fields.js";
@@ -110,7 +111,8 @@ export function readChunks<Name extends keyof OptionsByFormat>(
   const patterns = options.isForPrediction ? [] : skip;
   const all = format(file, options, namesIn([...wanted, ...patterns.flatMap(Object.keys)]), wanted);
   const own = patterns.length > 0 ? skipRows(all, patterns) : all;
-  const chunks = joins.length > 0 ? joinRows(own, joins, options.isTraining) : own;
+  const joined = joins.length > 0 ? joinRows(own, joins, options.isTraining) : own;
+  const chunks = options.mayLack?.length ? withEmptyColumns(joined, options.mayLack) : joined;
   if (window) return cutWindows(chunks, window, columns, options.isForPrediction);
   return groupBy === undefined ? chunks : groupRows(chunks, groupBy);
 }

@@ -9,7 +9,7 @@ import { plural } from "../../util/index.js";
 import { BadRows } from "../bad-rows.js";
 import { limits } from "../limits.js";
 import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
-import { FileWatcher, type WatchedFile } from "./watcher.js";
+import { COMPRESSED, FileWatcher, type WatchedFile } from "./watcher.js";
 
 const POLL_MS = 200;
 /** A folder of very many files is listed so seldom that this takes about a tenth of the time. */
@@ -103,20 +103,24 @@ export class FileStream implements Stream {
     this.#closing.abort();
   }
 
-  /** Lists the files, and gives those that have been taken and then renamed their new names. */
+  /** Lists the files, and gives those that have been taken and then rotated their new names. */
   async #list(): Promise<WatchedFile[]> {
     const files = await this.#watcher.list();
-    const inodes = new Map(files.map(({ name, inode }) => [name, inode]));
-    const strangers = new Map(
-      files.filter(({ name, inode }) => this.#taken.get(name)?.inode !== inode).map((file) => [file.inode, file]),
-    );
+    const byName = new Map(files.map((file) => [file.name, file]));
+    const strangers = files.filter(({ name, inode }) => this.#taken.get(name)?.inode !== inode);
+    const byInode = new Map(strangers.map((file) => [file.inode, file]));
     const newNames = new Map<string, string>();
-    for (const taken of strangers.size > 0 ? this.#taken.values() : []) {
-      const file = inodes.get(taken.name) === taken.inode ? undefined : strangers.get(taken.inode);
-      if (file && taken.rows > 0 && (await startsWith(file, taken).catch(() => false)))
-        newNames.set(taken.name, file.name);
+    for (const taken of strangers.length > 0 ? this.#taken.values() : []) {
+      const own = byName.get(taken.name);
+      if (taken.rows === 0 || taken.bytes === 0 || own?.version === taken.version) continue;
+      const isInPlace = own?.inode === taken.inode;
+      const holds = (file: WatchedFile): Promise<boolean> => startsWith(file, taken).catch(() => false);
+      if (isInPlace && (await holds(own))) continue;
+      // It has been renamed, or else copied and then emptied.
+      for (const file of isInPlace ? strangers : [byInode.get(taken.inode) ?? []].flat())
+        if (!newNames.has(taken.name) && (await holds(file))) newNames.set(taken.name, file.name);
     }
-    this.#forgetOldest(inodes);
+    this.#forgetOldest(byName);
     if (newNames.size > 0) {
       const claimed = new Set(newNames.values());
       const kept = [...this.#taken.values()].filter(({ name }) => newNames.has(name) || !claimed.has(name));
@@ -161,7 +165,9 @@ export class FileStream implements Stream {
   /** Reads the rows that a file has gained, if it has gained any bytes. */
   async #read(file: WatchedFile): Promise<Segment | undefined> {
     const { path, name, inode, version, bytes } = file;
-    let before: Prefix = this.#taken.get(name) ?? NOTHING;
+    // A file that has been compressed has other bytes, but begins with the same rows.
+    const { rows: plainRows = 0, badRows: plainBad = 0 } = this.#taken.get(name.replace(COMPRESSED, "")) ?? {};
+    let before: Prefix = this.#taken.get(name) ?? { ...NOTHING, rows: plainRows, badRows: plainBad };
     if (!(await startsWith(file, before))) {
       if (before.rows > 0)
         throw new UsageError(

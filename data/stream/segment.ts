@@ -9,6 +9,7 @@ import { type Dataset, MemoryDataset } from "../datasets/dataset.js";
 import { Scratch } from "../datasets/scratch.js";
 import { RowEncoder, transformContext } from "../encode.js";
 import type { FileOptions } from "../formats/index.js";
+import { sourceColumnOf } from "../formats/windows.js";
 import type { Encoding } from "../inputs/index.js";
 import { readInputs } from "../read.js";
 import { concatRows, sliceRows } from "../rows.js";
@@ -101,7 +102,14 @@ export async function readSegment(
   end = Infinity,
 ): Promise<Pick<Segment, "rows" | "ids"> & { total: number }> {
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
-  const context = { ...transformContext(spec, encoding, selection), isEvalData: false };
+  // In an hour with no purchase, no row has that label's key.
+  const mayLack = Object.entries(spec.inputs)
+    .flatMap(([name, options]) =>
+      "optional" in options && options.optional ? (encoding[name].placement?.columns ?? []) : [],
+    )
+    .map(sourceColumnOf)
+    .filter((column) => typeof column === "string");
+  const context = { ...transformContext(spec, encoding, selection), isEvalData: false, mayLack };
   const encoder = new RowEncoder(context);
   let total = 0;
   async function* pieces(): AsyncGenerator<Rows> {

@@ -16,7 +16,7 @@ const DOUBTFUL_FACTOR = 3;
 /** The names under which programs write a file that they will rename. */
 const TEMPORARY = /\.(tmp|temp|part|partial|crdownload|inprogress|_COPYING_)$/i;
 const LINE_FORMATS = new Set(["csv", "tsv", "jsonl", "libsvm", "conll", "text"]);
-const COMPRESSED = /\.(gz|zip|zst)$/i;
+export const COMPRESSED = /\.(gz|zip|zst)$/i;
 
 export interface WatchedFile {
   readonly path: string;
@@ -42,7 +42,7 @@ export class FileWatcher {
     this.doubtMs = DOUBTFUL_FACTOR * this.settleMs;
   }
 
-  /** The files that are not empty, in the order of the patterns and then of their names. */
+  /** The files, in the order of the patterns and then of their names. */
   async list(): Promise<WatchedFile[]> {
     const files = new Map<string, WatchedFile>();
     for (const pattern of resolveFiles(this.data.dir, this.data.train) as string[]) {
@@ -55,10 +55,10 @@ export class FileWatcher {
     return [...files.values()];
   }
 
-  /** Undefined unless it is a file with something in it. */
+  /** Undefined unless it is a file. */
   async look(path: string): Promise<WatchedFile | undefined> {
     const stats = await stat(path).catch(() => undefined);
-    if (!stats?.isFile() || stats.size === 0) return undefined;
+    if (!stats?.isFile()) return undefined;
     const changedMs = Math.max(stats.mtimeMs, stats.ctimeMs);
     if (changedMs > Date.now() && this.#firstSeen.get(path)?.changedMs !== changedMs)
       this.#firstSeen.set(path, { changedMs, atMs: Date.now() });
@@ -75,10 +75,10 @@ export class FileWatcher {
     };
   }
 
-  /** Those of `files` that seem complete. */
+  /** Those of `files` that seem complete, and are not empty. */
   async settled(files: readonly WatchedFile[]): Promise<WatchedFile[]> {
     const still: WatchedFile[] = [];
-    for (const file of files)
+    for (const file of files.filter(({ bytes }) => bytes > 0))
       if (file.stillMs >= this.doubtMs || (file.stillMs >= this.settleMs && !(await this.endsWithinLine(file))))
         still.push(file);
     if (still.length === 0) return still;

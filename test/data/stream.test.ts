@@ -1,6 +1,7 @@
 // Which files a stream takes, and when.
 import { appendFileSync, closeSync, openSync, renameSync, utimesSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 import { expect, onTestFinished, test } from "vitest";
 import { openStream } from "../../dist/data/index.js";
 import { MarkedRows } from "../../dist/data/stream/reader.js";
@@ -8,10 +9,10 @@ import { FileWatcher } from "../../dist/data/stream/watcher.js";
 import { scratchFolder } from "../support/scratch.js";
 import { load, plain } from "./support.js";
 
-async function streamOf(files: Record<string, string>, options = {}) {
+async function streamOf(files: Record<string, string>, options = {}, inputs: object = { x: { type: "dense" } }) {
   const dir = scratchFolder(files);
   const data = { format: "csv", dir, train: "*", follow: true, settleSeconds: 0, ...options };
-  const { spec, encoding } = await load(data, { x: { type: "dense" } });
+  const { spec, encoding } = await load(data, inputs);
   const stream = await openStream({ spec, encoding, constraints: [] }, { files: [], faults: 0 }, false);
   onTestFinished(() => stream.close());
   async function next() {
@@ -81,6 +82,24 @@ test("a log that is rotated gives each row once, and a copy is a new file", asyn
     "now.csv 3",
     "same.csv 1",
   ]);
+});
+
+test("nor do rows repeat when a log is copied and emptied, or compressed", async () => {
+  const { next, path } = await streamOf({ "now.csv": "x\n1\n" });
+  await next();
+  writeFileSync(path("12.csv"), "x\n1\n2\n");
+  writeFileSync(path("now.csv"), "x\n3\n");
+  expect([await next(), await next()].map(({ name, x }) => `${name} ${x}`)).toEqual(["12.csv 2", "now.csv 3"]);
+  writeFileSync(path("12.csv.gz"), gzipSync("x\n1\n2\n4\n"));
+  expect(await next()).toEqual({ name: "12.csv.gz", x: [4], faults: [] });
+});
+
+test("a file may lack the column of an optional label", async () => {
+  const inputs = { x: { type: "dense" }, y: { type: "dense", optional: true } };
+  const { next, path } = await streamOf({ "a.csv": "x,y\n1,1\n" }, {}, inputs);
+  await next();
+  writeFileSync(path("b.csv"), "x\n2\n");
+  expect(await next()).toEqual({ name: "b.csv", x: [2], faults: [] });
 });
 
 test("a file whose new rows were set aside goes on once they are mended", async () => {

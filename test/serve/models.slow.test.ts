@@ -111,6 +111,8 @@ describe.concurrent("scull serve", () => {
     expect(outputs["top.score"].data).toEqual(tops.map(({ score }) => score));
     const [status, { error }] = await server.ask("/predict?top=10000", Array(1000).fill({ user: "u1" }));
     expect([status, error]).toEqual([413, expect.stringContaining("values in an answer")]);
+    const [scored] = await server.ask("/score", { shared: { user: "u1" }, candidates: [{}] });
+    expect(scored).toBe(400);
   });
 
   test("gives a layer that samples the same noise, whatever else is asked", async () => {

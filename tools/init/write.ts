@@ -4,8 +4,8 @@ import { dirname, relative, sep } from "node:path";
 import { Document, isCollection, type Pair, type Scalar, YAMLMap } from "yaml";
 import { type Encoding, loadData, MAX_BAD_ROWS } from "../../data/index.js";
 import { refuseUrl, UsageError } from "../../files/index.js";
-import type { Constraint } from "../../gradientmachine/index.js";
-import { buildJobNetwork, inputRoles, loadJob, type Override, resolveOverrides } from "../../job/index.js";
+import { type Constraint, evaluatorOf } from "../../gradientmachine/index.js";
+import { buildJobNetwork, inputRoles, type Job, loadJob, type Override, resolveOverrides } from "../../job/index.js";
 import type { JobEntry } from "./draft.js";
 import { type FilePlan, type InitRequest, planJob } from "./plan.js";
 
@@ -34,8 +34,9 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
     return { validation, badRows: await findBadRows(job, jobFile, overrides) };
   }
   // The rows that are held out may be the only ones with a rare class, or with a number in some column.
-  const dryRun = await tryWith(plan.draft.validation).catch((error: unknown) => {
-    if (error instanceof UsageError && plan.draft.validation) return tryWith();
+  const validation = isFollowed(request) ? undefined : plan.draft.validation;
+  const dryRun = await tryWith(validation).catch((error: unknown) => {
+    if (error instanceof UsageError && validation) return tryWith();
     throw error;
   });
 
@@ -49,6 +50,18 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
     notes: [fileSummary(plan), ...(plan.table.notes ?? []), plan.draft.summary],
     warnings: [...skippedIn(dryRun), ...plan.skipped, ...Object.values(plan.draft.warnings).flat()],
   };
+}
+
+const isFollowed = ({ overrides = [] }: InitRequest): boolean =>
+  overrides.findLast(({ path }) => path.join(".") === "data.follow")?.value === true;
+
+/** An entry without what needs a last pass or a fixed catalogue. */
+function forStream(entry: JobEntry): JobEntry {
+  const [key, value] = entry;
+  if (key === "train") return [key, { batchSize: (value as { batchSize?: number }).batchSize }];
+  if (key === "optimizer") return [key, { ...(value as object), schedule: undefined, average: undefined }];
+  if (key !== "evaluators") return entry;
+  return [key, (value as Job["evaluators"]).filter((one) => evaluatorOf(one).definition.observe !== undefined)];
 }
 
 function skippedIn({ badRows: { length, 0: first } }: DryRun): string[] {
@@ -75,7 +88,7 @@ function documentOf(plan: FilePlan, request: InitRequest, jobFile: string, dryRu
     ["data", blockOf(dataOf(plan, request, dirname(jobFile), dryRun)), ...warn(plan.skipped)],
     ["inputs", blockOf(inputs), ...warn(plan.draft.warnings.inputs)],
     ["layers", blockOf(layers)],
-    ...rest,
+    ...(isFollowed(request) ? rest.map(forStream) : rest),
   ]);
   return document;
 }

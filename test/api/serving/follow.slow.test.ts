@@ -2,6 +2,7 @@
 import { cpSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test, vi } from "vitest";
+import { watchFiles } from "../../../dist/api/serving/follow.js";
 import { range } from "../../../dist/compute/index.js";
 import { Workspace } from "../../support/cli.js";
 import { runHere } from "../../support/here.js";
@@ -98,4 +99,12 @@ test("without follow, a new process has the deltas that the first had, or fails"
   for (const name of readdirSync(folder).filter((one) => one.startsWith("delta"))) rmSync(join(folder, name));
   await kill();
   await expect(model.predictMany(rows)).rejects.toThrow("no longer holds the deltas");
+});
+
+test("a change in the files of candidates is noticed, as is a new one that matches", async () => {
+  work.write("items/a.csv", "item\n1\n");
+  const hasChanged = await watchFiles([work.path("items/*.csv")]);
+  expect(await hasChanged()).toBe(false);
+  work.write("items/b.csv", "item\n2\n");
+  expect(await hasChanged()).toBe(true);
 });

@@ -88,6 +88,19 @@ describe("scull init", () => {
     );
   });
 
+  test.for([
+    ["stream.csv", Papa.unparse(rows)],
+    [
+      "stream-log.csv",
+      `user,item\n${range(200)
+        .map((i) => `u${i % 20},${(i * i) % 31}\n`)
+        .join("")}`,
+    ],
+  ])("with data.follow, drafts a job for a stream from %s", async ([name, content]) => {
+    const { job } = await init(name, content, "--set data.follow=true --set data.settleSeconds=0");
+    expect([job.data.validation, Object.keys(job.train)]).toEqual([undefined, ["batchSize"]]);
+  });
+
   test("learns the logarithm of a label with a long tail, unless it is often 0", async () => {
     const fileOf = (label: (x: number) => number) =>
       `x,y\n${Array.from(normals(500, "tail"), (x, i) => `${x + (i % 3)},${label(x)}\n`).join("")}`;
