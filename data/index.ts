@@ -59,7 +59,16 @@ export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts } from "./prompts.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
-export { concatRows, inMultiplesOf, gatherRows, resized, rowOrder, sliceRows, splitByBytes } from "./rows.js";
+export {
+  concatRows,
+  inMultiplesOf,
+  gatherInput,
+  gatherRows,
+  resized,
+  rowOrder,
+  sliceRows,
+  splitByBytes,
+} from "./rows.js";
 export type { DataSpec, FileSpec, InputUses } from "./spec.js";
 export type { Rows, Sequences, Values } from "./store.js";
 export { openStream } from "./stream/index.js";

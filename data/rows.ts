@@ -128,11 +128,14 @@ function gatherWords(from: Int32Array, width: number, rows: Uint32Array, to: Int
 
 /** A copy of some `rows`, in their order. */
 export function gatherRows(source: Rows, rows: Uint32Array): Rows {
-  return mapInputs(source, rows.length, (from) => {
-    if ("starts" in from) return gatherSequences(from, rows);
-    const width = from.length / source.count;
-    return gatherValues(from, width, rows, zerosLike(from, rows.length * width));
-  });
+  return mapInputs(source, rows.length, (from) => gatherInput(from, source.count, rows));
+}
+
+/** The same for one input, which has `count` rows. */
+export function gatherInput(from: InputRows, count: number, rows: Uint32Array): InputRows {
+  if ("starts" in from) return gatherSequences(from, rows);
+  const width = from.length / count;
+  return gatherValues(from, width, rows, zerosLike(from, rows.length * width));
 }
 
 /** The rows `first` to `end` − 1, which share their values with `source`. */

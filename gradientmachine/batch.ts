@@ -98,6 +98,8 @@ export function isSequence(spec: InputSpec): boolean {
 export const isOneId = (spec: InputSpec): boolean =>
   spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
 
+export const isOneIdInRow = (spec: InputSpec): boolean => isOneId(spec) && !isSequence(spec);
+
 /** A number that identifies id number `at` of an input. It holds 53 of a key's 64 bits, and a smaller id is itself. */
 export function keyAt(spec: InputSpec, input: Batch["values"][string], at: number): number {
   const ids = "starts" in input ? input.values : input;

@@ -3,7 +3,7 @@
 import * as t from "../compute/index.js";
 import { ParameterLayout, paramOptionsSchema } from "../optimizers/index.js";
 import { JointAugmentation } from "./joint-augmentation.js";
-import { type Batch, type Constraint, type InputSpec, isOneId, isSequence } from "./batch.js";
+import { type Batch, type Constraint, type InputSpec, isOneIdInRow, isSequence } from "./batch.js";
 import { customCostsIn, customLayersIn, type CustomUse, digestsOf } from "./custom-traces.js";
 import { expectOneOf, ModelError, type Path } from "./errors.js";
 import { type Evaluator, evaluatorOf, groupOf } from "./evaluators/index.js";
@@ -304,9 +304,7 @@ export class Network {
       if (group === undefined) continue;
       if (costOutput.items.sequence)
         throw new ModelError([...path, "group"], "expected no group, since the tokens of each row are one already");
-      const keys = Object.keys(this.inputs).filter(
-        (input) => isOneId(this.inputs[input]) && !isSequence(this.inputs[input]),
-      );
+      const keys = Object.keys(this.inputs).filter((input) => isOneIdInRow(this.inputs[input]));
       expectOneOf([...path, "group"], group, keys, "an input of one class or id for each row");
     }
   }

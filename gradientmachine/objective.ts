@@ -71,7 +71,7 @@ export class Objective {
     const spec = this.label;
     const mismatch = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
     if (spec.type === "sparse") refuse(labelKey, mismatch);
-    const isClass = spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1 && !spec.keyColumns);
+    const isClass = isOneId(spec) && !(spec.type === "ids" && spec.keyColumns);
     const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!{ ...accepts, item: isOneId(spec) }[this.cost.label]) refuse(labelKey, mismatch);
     this.#follower = spec.type === "dense" ? augmentation.alignLabel(label, spec.shape, this.layers[0]) : undefined;
@@ -105,7 +105,7 @@ export class Objective {
 
   /** Whether `weightOf` may be other than 1. */
   get hasRowWeights(): boolean {
-    return this.options.rowWeight !== undefined || ("optional" in this.label && this.label.optional === true);
+    return this.options.rowWeight !== undefined || this.isOptional;
   }
 
   /** Whether the total is other than the number of rows. */

@@ -1,6 +1,6 @@
 // The parts of a model that has a retrieval cost: its two towers, and the inputs that say what a user has had.
 
-import { type InputSpec, isOneId, isSequence } from "./batch.js";
+import { isOneIdInRow, isSequence } from "./batch.js";
 import { groupRowsOf } from "./costs/retrieval.js";
 import { expectOneOf, ModelError } from "./errors.js";
 import type { Network } from "./network.js";
@@ -22,8 +22,6 @@ export interface Retrieval {
   /** The rows of a batch that are one another's negatives. A slice holds whole groups. */
   readonly groupRows: number;
 }
-
-const isOneIdInRow = (spec: InputSpec): boolean => isOneId(spec) && !isSequence(spec);
 
 /** Undefined for a network with no such cost. Throws ModelError. */
 export function retrievalOf(network: Network): Retrieval | undefined {

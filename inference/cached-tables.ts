@@ -11,7 +11,7 @@ import { asUsageError, ModelClient } from "../pserver/index.js";
 import type { Address } from "../rpc/index.js";
 import { undoOnFailure } from "../util/index.js";
 import { copyRow, RowCache } from "./row-cache.js";
-import type { ServedTables } from "./served-tables.js";
+import { pullWith, type ServedTables } from "./served-tables.js";
 
 export interface TableServers {
   /** Finds or starts the servers. */
@@ -47,11 +47,7 @@ export class CachedTables implements ServedTables {
     }
     const cached = await undoOnFailure(load(), () => client.close());
     client.failed().catch((error: Error) => servers.onFailure(error));
-    machine.pull = async ({ table, keys, rows }) => {
-      const { values, found } = await cached.read(table, keys);
-      machine.device.write(rows, values);
-      return found;
-    };
+    pullWith(machine, (table, keys) => cached.read(table, keys));
     return cached;
   }
 

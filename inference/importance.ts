@@ -6,6 +6,7 @@ import {
   concatRows,
   type DataSpec,
   type Encoding,
+  gatherInput,
   gatherRows,
   rowOrder,
   type Rows,
@@ -89,7 +90,7 @@ function partsByColumn({ inputs }: DataSpec, encoding: Encoding, network: Networ
 function shuffled(rows: Rows, parts: readonly Part[], order: Uint32Array): Rows {
   const values = { ...rows.values };
   for (const { input, span } of parts) {
-    const moved = gatherRows({ count: rows.count, values: { input: rows.values[input] } }, order).values.input;
+    const moved = gatherInput(rows.values[input], rows.count, order);
     if (!span || "starts" in moved) {
       values[input] = moved;
       continue;

@@ -14,7 +14,7 @@ import { type TensorReader, UsageError } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
 import { type FoundRows, piecesOf, type Span, type TableConfig } from "../optimizers/index.js";
 import { rowsInPiece } from "../pserver/index.js";
-import type { ServedTables } from "./served-tables.js";
+import { pullWith, type ServedTables } from "./served-tables.js";
 
 /** A typed array has at most 2³² elements in Node 20, so rows lie in pages. */
 const PAGE_BITS = 16;
@@ -117,11 +117,7 @@ function copyRow(from: StoredRows, fromRow: number, to: StoredRows, toRow: numbe
 export async function attachQuantizedTables(machine: GradientMachine, file: TensorReader): Promise<ServedTables> {
   const tables = new Map<string, QuantizedTable>();
   for (const table of machine.network.layout.tables) tables.set(table.name, await QuantizedTable.load(file, table));
-  machine.pull = async ({ table, keys, rows }) => {
-    const { values, found } = tables.get(table)!.read(keys);
-    machine.device.write(rows, values);
-    return found;
-  };
+  pullWith(machine, (table, keys) => tables.get(table)!.read(keys));
   const refuse = (table: string): Promise<never> =>
     Promise.reject(new UsageError(`${table} is quantized, so its rows cannot change; export the run again`));
   return { write: refuse, erase: refuse };

@@ -64,10 +64,11 @@ export function overrideFormat(job: Job, overrides: readonly Override[]): Job {
   // The training files, and the options of their format, say nothing of a file in another.
   const format = overrides.findLast(({ path }) => path[1] === "format")?.value ?? job.data.format;
   const groupBy = "groupBy" in job.data ? job.data.groupBy : undefined;
-  const window = windowOf(job.data) && { window: windowOf(job.data) };
+  const window = windowOf(job.data);
   const header =
     "header" in job.data && FORMATS_WITH_HEADER.some((one) => one === format) ? { header: job.data.header } : {};
-  const data = format === job.data.format ? job.data : { format, train: ".", groupBy, ...window, ...header };
+  const data =
+    format === job.data.format ? job.data : { format, train: ".", groupBy, ...(window && { window }), ...header };
   const name = "the saved job";
   const { value } = createDocument(name, objectSource(name, { ...job, data }), overrides, jobSchema);
   return { ...job, data: value.data, inputs: value.inputs };

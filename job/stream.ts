@@ -6,6 +6,7 @@ import { isSolver, nameOfMethod } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
 import { splitsFiles } from "./cluster.js";
 import type { JobDocument } from "./document.js";
+import { plateauPatienceOf } from "./plateau.js";
 import { listFaults } from "./fault.js";
 import type { Job } from "./schema.js";
 
@@ -36,7 +37,7 @@ function* faultsIn(job: Job): Generator<[path: string, message: string]> {
     "under data.follow each batch is scored before it is trained on, and the newest weights are kept; remove this key";
   if (data.validation !== undefined) yield ["data.validation", scored];
   for (const key of ["best", "patience"] as const) if (train[key] !== undefined) yield [`train.${key}`, scored];
-  if ("schedule" in optimizer && optimizer.schedule?.type === "plateau") yield ["optimizer.schedule", scored];
+  if (plateauPatienceOf(job) !== undefined) yield ["optimizer.schedule", scored];
   if (train.passes > 1) yield ["train.passes", "under data.follow each row is trained on once; remove this key"];
   if (splitsFiles(data))
     yield ["data.split", "under data.follow trainer 0 reads every file, and shares its rows; remove this key"];

@@ -17,11 +17,12 @@ export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export { receiveObject, sendObject } from "./object-messages.js";
 export {
   barrier,
+  oneHotAction,
   type ProcessGroup,
   type RecoveryState,
   type StatePiece,
   type StepAction,
-  stepActions,
+  strongestCounted,
   type TrainerUpdater,
   type Vector,
 } from "./updater.js";

@@ -7,14 +7,18 @@ import { PIECE_SIZE } from "../rpc/index.js";
 import { asBytes, joinArrays } from "../util/index.js";
 import type { ProcessGroup } from "./updater.js";
 
-/** A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */
-export async function sendObject(group: ProcessGroup, destination: number, value: unknown): Promise<void> {
+/** Sends to each of `ranks`. A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */
+export async function sendObject(group: ProcessGroup, ranks: readonly number[], value: unknown): Promise<void> {
+  if (ranks.length === 0) return;
   const bytes = serialize(value);
   const words = new Float32Array(ceilDiv(bytes.length, 4));
   asBytes(words).set(bytes);
-  await group.send(destination, new Float32Array(Float64Array.of(bytes.length).buffer));
-  for (const { offset, size } of piecesOf({ offset: 0, size: words.length }, PIECE_SIZE))
-    await group.send(destination, words.subarray(offset, offset + size));
+  async function sendTo(rank: number): Promise<void> {
+    await group.send(rank, new Float32Array(Float64Array.of(bytes.length).buffer));
+    for (const { offset, size } of piecesOf({ offset: 0, size: words.length }, PIECE_SIZE))
+      await group.send(rank, words.subarray(offset, offset + size));
+  }
+  await Promise.all(ranks.map(sendTo));
 }
 
 export async function receiveObject<T>(group: ProcessGroup, source: number): Promise<T> {

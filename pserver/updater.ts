@@ -21,6 +21,11 @@ export type StepAction = (typeof stepActions)[number];
 export const strongestAction = (requests: readonly StepAction[]): StepAction =>
   stepActions.findLast((action) => requests.includes(action))!;
 
+/** A request as terms to be summed over the trainers, and the strongest request in such sums. */
+export const oneHotAction = (request: StepAction): number[] => stepActions.map((action) => Number(action === request));
+export const strongestCounted = (counts: ArrayLike<number>): StepAction =>
+  stepActions.findLast((_, i) => counts[i] > 0)!;
+
 /** Part of a vector: "weight", or one of the optimizer's slots. */
 export interface StatePiece {
   readonly vector: string;

@@ -1,6 +1,6 @@
 // What trainer 0 saves in the run's folder: checkpoints, the best pass, and at the end the tested model.
 
-import type { RunFolder, RunMetadata } from "../checkpoint/index.js";
+import { readResults, type RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import type { Segment } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
@@ -149,7 +149,7 @@ export class CheckpointManager {
       throw notFiniteError(testFilesOf(job), "the cost");
     }
     const unknown = test && machine.takeUnknown();
-    const passes = (await folder.passLines()).map((line) => JSON.parse(line) as { pass: number; validation?: Scores });
+    const { passes } = await readResults(folder.path);
     const bestPass = validation?.best?.pass;
     events.emit({
       event: "done",

@@ -129,12 +129,12 @@ export class Evaluation {
       const result = await this.#observe(split, index, this.ranksBySplit[split].length);
       // Trainer 0 may change the servers' weights as soon as it has this.
       if (!sendsWeights) await updater.restore();
-      await sendObject(group, 0, result);
+      await sendObject(group, [0], result);
     });
   }
 
   #sendCommand(split: Split, command: Command): Promise<unknown> {
-    return Promise.all(this.ranksBySplit[split].slice(1).map((rank) => sendObject(this.steps.group, rank, command)));
+    return sendObject(this.steps.group, this.ranksBySplit[split].slice(1), command);
   }
 
   /** Runs every `stride`th batch, from number `index` on. */

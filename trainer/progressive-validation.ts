@@ -37,8 +37,7 @@ export class ProgressiveValidation {
     const isShared = !modes[job.cluster.mode].hasLocalWeights;
     const statistics =
       isShared && rank > 0 ? await receiveObject<Float32Array[]>(this.group, 0) : await machine.readRunningStatistics();
-    if (isShared && rank === 0)
-      await Promise.all(this.#others.map((other) => sendObject(this.group, other, statistics)));
+    if (isShared && rank === 0) await sendObject(this.group, this.#others, statistics);
     this.#statistics = statistics;
   }
 
@@ -59,7 +58,7 @@ export class ProgressiveValidation {
     const { machine, rank } = this.replica;
     const observations = this.#observations.splice(0);
     machine.takeUnknown();
-    if (rank > 0) return sendObject(this.group, 0, observations).then(() => undefined);
+    if (rank > 0) return sendObject(this.group, [0], observations).then(() => undefined);
     const all = [observations];
     for (const other of this.#others) all.push(await receiveObject<Observation[]>(this.group, other));
     return this.#scorer.score(all.flat().sort((a, b) => a.firstRow - b.firstRow));

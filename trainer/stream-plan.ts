@@ -5,7 +5,14 @@ import { range } from "../compute/index.js";
 import { collectRows, type Dataset, digestOf, type FileSpec, openStream, splitByBytes } from "../data/index.js";
 import type { Rows, Segment, SegmentRows, Stream, StreamState } from "../data/index.js";
 import { ItemCounts } from "../inference/index.js";
-import { type ProcessGroup, receiveObject, sendObject, type StepAction, stepActions } from "../pserver/index.js";
+import {
+  oneHotAction,
+  type ProcessGroup,
+  receiveObject,
+  sendObject,
+  type StepAction,
+  strongestCounted,
+} from "../pserver/index.js";
 import { inBackground, withTimeout } from "../util/index.js";
 import {
   type BatchCut,
@@ -122,11 +129,8 @@ export class StreamPlan implements DataPlan {
     if (this.#failure) throw this.#failure;
     const isReady = await this.#poll();
     const own = this.#failure ? "CHECKPOINT" : requested;
-    const [ready, ...requests] = await this.group.allReduce([
-      Number(isReady),
-      ...stepActions.map((action) => Number(action === own)),
-    ]);
-    const action = stepActions[requests.findLastIndex(Boolean)];
+    const [ready, ...requests] = await this.group.allReduce([Number(isReady), ...oneHotAction(own)]);
+    const action = strongestCounted(requests);
     if (action === "CONTINUE" && ready) await this.#begin(await (this.stream ? this.#send() : this.#receive()));
     return action;
   }
@@ -139,8 +143,10 @@ export class StreamPlan implements DataPlan {
 
   async #poll(): Promise<boolean> {
     if (!this.stream) return false;
-    if (!this.#next) this.#askedMs = performance.now();
-    this.#next ??= inBackground(this.stream.next().then((segment) => ({ segment })));
+    if (!this.#next) {
+      this.#askedMs = performance.now();
+      this.#next = inBackground(this.stream.next().then((segment) => ({ segment })));
+    }
     return (await withTimeout(this.#next, WAIT_MS).catch((error: Error) => void (this.#failure = error))) !== undefined;
   }
 
@@ -149,8 +155,7 @@ export class StreamPlan implements DataPlan {
     this.#next = undefined;
     const { rows } = segment ?? {};
     const others = range(this.assignment.trainers).slice(1);
-    const broadcast = (value: unknown): Promise<unknown> =>
-      Promise.all(others.map((rank) => sendObject(this.group, rank, value)));
+    const broadcast = (value: unknown): Promise<void> => sendObject(this.group, others, value);
     this.isOver = !segment;
     this.canSaveWithin = this.stream!.canReread;
     const header: Header = {

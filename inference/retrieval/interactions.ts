@@ -1,7 +1,7 @@
 // What a retrieval model needs of a log of users and items: how often each item occurs, a row that describes each, and
 // which user has had which. Users and items are known by their `keyAt`.
 
-import { concatRows, gatherRows, type Rows, type Sequences } from "../../data/index.js";
+import { concatRows, gatherInput, gatherRows, type Rows, type Sequences } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import { keyAt, keysInRow, type Network } from "../../gradientmachine/index.js";
 import { plural } from "../../util/index.js";
@@ -89,7 +89,7 @@ function tokensAsRows({ count, values }: Rows, along: string): Rows {
   const inputs = Object.entries(values).map(([name, input]) =>
     "starts" in input && !input.isSparse
       ? ([name, { ...input, starts: singles }] as const)
-      : ([name, gatherRows({ count, values: { input } }, owners).values.input] as const),
+      : ([name, gatherInput(input, count, owners)] as const),
   );
   return { count: owners.length, values: Object.fromEntries(inputs) };
 }

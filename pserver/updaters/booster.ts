@@ -7,7 +7,14 @@ import type { Phases } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import { type SolverState, type StatePiece, type StepAction, stepActions, TrainerUpdater } from "../updater.js";
+import {
+  oneHotAction,
+  type SolverState,
+  type StatePiece,
+  type StepAction,
+  strongestCounted,
+  TrainerUpdater,
+} from "../updater.js";
 
 /** The model as it lies on the device: its weight and then any bias. */
 export interface LinearModel {
@@ -51,8 +58,7 @@ export class BoosterUpdater extends TrainerUpdater {
   async update(): Promise<void> {}
 
   async finishBatch(requested: StepAction): Promise<StepAction> {
-    const requests = await this.setup.sliceGroup.sum(stepActions.map((action) => Number(action === requested)));
-    return stepActions[requests.findLastIndex((count) => count > 0)];
+    return strongestCounted(await this.setup.sliceGroup.sum(oneHotAction(requested)));
   }
 
   override async finishPass(): Promise<boolean> {

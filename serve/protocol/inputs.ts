@@ -2,13 +2,12 @@
 
 import { isUtf8 } from "node:buffer";
 import { type ModelColumn, UsageError } from "../../api/index.js";
+import { product } from "../../compute/index.js";
 import { quote } from "../errors.js";
 import { checkBroadcast, checkCount, MAX_LISTS, MAX_ROWS } from "../limits.js";
 import { inputError, type Tensor } from "./datatypes.js";
 
 const MAX_DIMENSIONS = 8;
-
-const product = (shape: readonly number[]): number => shape.reduce((size, length) => size * length, 1);
 
 /** A scalar is one row. */
 export function parseShape(name: string, given: unknown): number[] {

@@ -1,6 +1,7 @@
 // The tensors of an answer, each made from one field of the rows' predictions.
 
 import { type HeadPrediction, type Prediction, UsageError } from "../../api/index.js";
+import { product } from "../../compute/index.js";
 import { quote } from "../errors.js";
 import { checkCount, MAX_ANSWER_VALUES } from "../limits.js";
 import type { ServedModel } from "../served-model.js";
@@ -74,7 +75,7 @@ export function tensorOf(
     if (typeof value[0] === "object") for (const item of value) measure(item, axis + 1);
   };
   measure(rows, 0);
-  const size = shape.reduce((product, length) => product * length, 1);
+  const size = product(shape);
   if (rows.length > 1) checkCount(size, MAX_ANSWER_VALUES, "values in an answer");
 
   const values: Value[] = [];
