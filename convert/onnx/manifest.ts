@@ -42,7 +42,7 @@ const rules: Rules = {
     decimals,
   }),
 
-  image: ({ fit }) => ({ kind: "image", fit }),
+  image: ({ fit, resample }) => ({ kind: "image", fit, resample }),
 
   sparse: (options, { size, indexFrom, names, missing, decimals }) => ({
     kind: "sparse",

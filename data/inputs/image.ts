@@ -27,6 +27,10 @@ export const imageSchema = z
       .describe(
         "How an image of other proportions is fitted: by keeping its centre, with black bars, or by distortion.",
       ),
+    resample: z
+      .enum(["lanczos", "bilinear", "bicubic", "nearest"])
+      .optional()
+      .describe("Reads and resizes as Pillow does, with this filter. Set it for weights that were trained in Python."),
     mean: perChannel(z.number().min(0).max(1, "expected at most 1, since pixels are first divided by 255"))
       .optional()
       .describe("Subtracted from pixels, which run from 0 to 1: one number, or one for each channel."),
@@ -61,9 +65,9 @@ export const imageInput: InputType<Options, Encoding> = {
   },
   encodingFromOptions,
   createStore: (_options, { shape }) => new FixedStore(Uint8Array, product(shape)),
-  createFetcher: ({ fit }, { shape }) => ({
+  createFetcher: (options, { shape }) => ({
     bytes: product(shape),
-    fetch: async (file, column) => (await import("./pixels.js")).readPixels(file, column, shape, fit),
+    fetch: async (file, column) => (await import("./pixels.js")).readPixels(file, column, shape, options),
   }),
   createEncoder: ({ name }) => ({
     encode(row, store) {

@@ -1,14 +1,17 @@
 // Decodes and resizes a photo. Only a job that reads photos loads this file and its library.
 
 import { readFile } from "node:fs/promises";
-import sharp from "sharp";
+import sharp, { type Metadata, type Sharp } from "sharp";
 import { regularFileSize, rethrowWithPath } from "../../files/index.js";
 import { CellError } from "../cells/cell.js";
 import { limits } from "../limits.js";
+import { type Filter, type Fit, type Raster, resample } from "./resample.js";
 import { tiffGain } from "./tiff.js";
 
 // No image is decoded twice.
 sharp.cache(false);
+
+type Shape = readonly [channels: number, height: number, width: number];
 
 const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
 
@@ -24,33 +27,82 @@ async function readImageFile(path: string, column: number): Promise<Uint8Array> 
   return readFile(path).catch(rethrowWithPath(path)).catch(refuse);
 }
 
-/** The image upright and in sRGB, on white where it is transparent. `file` is a path or bytes. Throws CellError. */
-export async function readPixels(
-  file: string | Uint8Array,
-  column: number,
-  [channels, height, width]: readonly number[],
-  fit: keyof typeof fits,
-): Promise<Uint8Array> {
+/** An image file whose header is sound. `broken` throws the CellError for a fault in the rest. */
+interface OpenImage {
+  readonly image: Sharp;
+  readonly header: Metadata;
+  readonly broken: (error: Error) => never;
+}
+
+/** The image upright. `file` is a path or bytes. Throws CellError. */
+async function openImage(file: string | Uint8Array, column: number, ignoreIcc: boolean): Promise<OpenImage> {
   const [bytes, name] =
     typeof file === "string" ? [await readImageFile(file, column), file] : [file, `${file.length} bytes`];
   const broken = ({ message }: Error): never => refuseFile(column, `${name}: ${message}`);
 
   const gain = await Promise.resolve(bytes).then(tiffGain).catch(broken);
   // Cameras and editors write much that the decoder warns of and yet reads well.
-  const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false });
+  const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false, ignoreIcc });
   const header = await image.metadata().catch(broken);
   if (header.width * header.height > limits.imagePixels) {
     const found = `${header.width} × ${header.height} in ${name}`;
     throw new CellError(column, `at most ${limits.imagePixels} pixels`, found);
   }
   if (gain !== 1) image.linear(gain, 0);
-  const interleaved = await image
+  return { image, header, broken };
+}
+
+/** In sRGB, on white where it is transparent. */
+function resizeWithSharp({ image }: OpenImage, [channels, height, width]: Shape, fit: Fit): Promise<Uint8Array> {
+  return image
     .flatten({ background: "white" })
     .resize(width, height, { fit: fits[fit], background: "black", fastShrinkOnLoad: false })
     .toColourspace(channels === 1 ? "b-w" : "srgb")
     .raw()
-    .toBuffer()
-    .catch(broken);
+    .toBuffer();
+}
+
+/** The whole image as Pillow's `convert` gives it: the stored colours, with no regard to alpha. */
+async function decodeAsPillow({ image, header }: OpenImage, channels: number): Promise<Raster> {
+  const isCmyk = header.space === "cmyk";
+  if (isCmyk) image.pipelineColourspace("cmyk");
+  const { data, info } = await image
+    .removeAlpha()
+    .toColourspace(isCmyk ? "cmyk" : "srgb")
+    .raw()
+    .toBuffer({ resolveWithObject: true });
+  const { height, width } = info;
+  if (!isCmyk && channels === 3) return { bytes: data, height, width, channels };
+
+  const colour = (at: number, band: number): number =>
+    isCmyk ? Math.round(((255 - data[4 * at + band]) * (255 - data[4 * at + 3])) / 255) : data[3 * at + band];
+  const bytes = new Uint8Array(height * width * channels);
+  for (let at = 0; at < height * width; at++) {
+    // The luma of ITU-R BT.601, in 16 bits of fixed point.
+    if (channels === 1)
+      bytes[at] = (19595 * colour(at, 0) + 38470 * colour(at, 1) + 7471 * colour(at, 2) + 32768) >> 16;
+    else for (let band = 0; band < 3; band++) bytes[3 * at + band] = colour(at, band);
+  }
+  return { bytes, height, width, channels };
+}
+
+/** The image as [channels, height, width]. `file` is a path or bytes. Throws CellError. */
+export async function readPixels(
+  file: string | Uint8Array,
+  column: number,
+  shape: Shape,
+  { fit, resample: filter }: { fit: Fit; resample?: Filter },
+): Promise<Uint8Array> {
+  const [channels, height, width] = shape;
+  const open = await openImage(file, column, filter !== undefined);
+  const interleaved =
+    filter === undefined
+      ? await resizeWithSharp(open, shape, fit).catch(open.broken)
+      : resample(await decodeAsPillow(open, channels).catch(open.broken), [height, width], {
+          filter,
+          fit,
+          background: 0,
+        });
 
   const area = height * width;
   const planar = new Uint8Array(channels * area);

@@ -1,5 +1,6 @@
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import sharp from "sharp";
 import { expect, test } from "vitest";
 import { inputSchema, specOf } from "../../dist/data/index.js";
 import { fixture, folder, load, plain, refusal, reread, write } from "./support.js";
@@ -75,6 +76,17 @@ test.each([
 ])("fit: %s", async (fit, leftEdge) => {
   const values = await pixels(photo("grey.png"), { size: 32, channels: 1, fit });
   expect(values.filter((_, at) => at % 128 === 64)).toEqual(near(leftEdge, 12));
+});
+
+test.each(["crop", "pad"])("fit: %s places a photo alike with and without resample", async (fit) => {
+  // Red counts columns and green rows, so a shift by one pixel of the result would change them by 4 or more.
+  const ramps = Uint8Array.from({ length: 120 * 200 * 3 }, (_, at) => [(at / 3) % 200, at / 600, 255][at % 3]);
+  const path = join(folder, "ramps.png");
+  await sharp(ramps, { raw: { height: 120, width: 200, channels: 3 } }).toFile(path);
+  for (const size of [[13, 31], [31, 13], [20, 21], 25]) {
+    const expected = await pixels(path, { size, fit });
+    expect(await pixels(path, { size, fit, resample: "lanczos" })).toEqual(near(expected, 2));
+  }
 });
 
 test("crop keeps the centre, and stretch keeps all", async () => {
