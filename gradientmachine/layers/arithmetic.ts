@@ -33,16 +33,34 @@ export const add = defineLayer({
   },
 });
 
+/** Inputs of one rank, in which a vector lies along the channels, and whose axes are each of one size or of 1. */
+function broadcastable(inputs: readonly t.Tensor[], layer: LayerContext): t.Tensor[] {
+  const rank = Math.max(...inputs.map(({ shape }) => shape.length));
+  const lifted = inputs.map((x) =>
+    x.shape.length === 2 ? t.reshape(x, x.shape.toSpliced(1, 0, ...Array<number>(rank - 2).fill(1))) : x,
+  );
+  const agree = (axis: number): boolean => new Set([1, ...lifted.map(({ shape }) => shape[axis])]).size <= 2;
+  const found = inputs.map(describeRow).join(" and ");
+  if (lifted.some(({ shape }) => shape.length !== rank))
+    layer.refuse("input", `expected inputs that are vectors or have the same number of axes, found ${found}`);
+  if (!t.range(rank).every(agree)) {
+    const hint = lifted.some((x, i) => x.shape.length > inputs[i].shape.length)
+      ? "; a vector lies along the channels"
+      : "";
+    layer.refuse("input", `expected sizes that are equal or 1 along each axis, found ${found}${hint}`);
+  }
+  return lifted;
+}
+
 export const multiply = defineLayer({
   type: "multiply",
-  description: "The element-wise product of inputs of one shape.",
+  description:
+    "The element-wise product. An axis of size 1 is repeated to fit the other inputs, and a vector lies along the " +
+    "channels: an image [C, H, W] can be multiplied by [C], [C, 1, 1], [1, H, W] or [1].",
   takes: "several",
   options: {},
   passthrough: allSources,
-  build(inputs, layer) {
-    expectOneShape(inputs, layer);
-    return inputs.reduce((a, b) => t.mul(a, b));
-  },
+  build: (inputs, layer) => broadcastable(inputs, layer).reduce((a, b) => t.mul(a, b)),
 });
 
 export const slopeIntercept = defineLayer({

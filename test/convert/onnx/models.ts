@@ -140,6 +140,8 @@ const cases: Record<string, Case> = {
       [
         ...BY_CHANNEL,
         { type: "scaling", input: ["w", "x"] },
+        { type: "multiply", input: ["gate", "x", "w"] },
+        { type: "multiply", input: ["column", "plane"] },
         { type: "interpolation", input: ["w", "x", "y"] },
         { type: "multiplex", input: ["w", "x", "y", "x"] },
         { type: "concat", input: ["x", "y"], flatten: false },
@@ -147,7 +149,12 @@ const cases: Record<string, Case> = {
         { type: "transpose", input: "matrix" },
         { type: "layerNorm", input: "matrix" },
       ],
-      { matrix: { type: "reshape", input: "x", shape: [3, 8] } },
+      {
+        matrix: { type: "reshape", input: "x", shape: [3, 8] },
+        gate: { type: "fc", input: "y", size: 4, activation: "sigmoid" },
+        column: { type: "reshape", input: "gate", shape: [4, 1, 1] },
+        plane: { type: "slice", input: "y", size: 1 },
+      },
     ),
   },
   convolutions: {
