@@ -18,7 +18,7 @@ export const textsOf = (labels?: ClassOptions["positive"]): string[] =>
 export const numbered = (labels: readonly string[], number?: number): [string, number][] =>
   labels.map((label, index) => [label, number ?? index]);
 
-/** What the job alone says of the classes, if it gives their number or names the positive one. */
+/** What the job alone says of the classes, if it lists them, gives their number or names the positive one. */
 export function classesInJob({ options }: Input<ClassOptions>, context?: ClassContext): ClassEncoding | undefined {
   const common = commonOf(options, context);
   if (options.positive !== undefined) {
@@ -26,14 +26,17 @@ export function classesInJob({ options }: Input<ClassOptions>, context?: ClassCo
     return { ...common, classes: binaryClassNames(negatives ?? [], textsOf(options.positive)), negatives };
   }
   if (options.classes === undefined) return undefined;
+  if (Array.isArray(options.classes)) return { ...common, classes: listedClasses(options) };
   return { ...common, classes: Array.from({ length: options.classes }, (_, number) => String(number)) };
 }
+
+const listedClasses = ({ classes }: ClassOptions): string[] => (Array.isArray(classes) ? textsOf(classes) : []);
 
 function commonOf(options: ClassOptions, context?: ClassContext): Omit<ClassEncoding, "classes"> {
   const before = context?.pretrained?.encoding;
   const classes = before?.classes.filter((_, number) => number !== before.missingClass) ?? [];
   // A class that the job or the earlier model names never counts as missing.
-  const named = new Set([...textsOf(options.positive), ...textsOf(options.negative), ...classes]);
+  const named = new Set([...textsOf(options.positive), ...textsOf(options.negative), ...listedClasses(options), ...classes]);
   const missing = missingWords(options.missing, context?.format).filter((spelling) => !named.has(spelling));
   return { type: "class", match: options.lookalikes === "separate" ? "text" : "look", missing };
 }

@@ -25,17 +25,22 @@ import {
 
 const labelSchema = z.union([z.string().min(1), z.number(), z.boolean()]);
 const labelsSchema = z.union([labelSchema, z.array(labelSchema).min(1)]);
+const namesSchema = z
+  .array(labelSchema)
+  .min(2)
+  .max(limits.classes)
+  .refine((labels) => new Set(textsOf(labels)).size === labels.length, "expected each label only once");
 
 export const classSchema = z
   .strictObject({
     type: z.literal("class").describe("A label: one of a fixed set of values."),
     column: columnField,
     classes: z
-      .int()
-      .min(2)
-      .max(limits.classes)
+      .union([z.int().min(2).max(limits.classes), namesSchema])
       .optional()
-      .describe("The labels are the numbers 0 to `classes` − 1. By default they are the training data's values."),
+      .describe(
+        "The labels in order, or their count if they are the numbers from 0. By default they are the training data's values.",
+      ),
     positive: labelsSchema
       .optional()
       .describe("The value or values of the positive class. The training data's other values are negative."),
@@ -150,6 +155,8 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
       return new CellError(column, `${expected} (${listLabels(negatives!)})`, found, advice);
     }
     if (!options.classes) return new CellError(column, `a class of the training data (${listLabels(classes)})`, found);
+    if (Array.isArray(options.classes))
+      return new CellError(column, `one of the input's \`classes\` (${listLabels(classes)})`, found);
     const advice = "for other labels, leave out `classes`";
     return new CellError(column, `a class number from 0 to ${classes.length - 1}`, found, advice);
   }
