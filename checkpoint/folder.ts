@@ -17,6 +17,7 @@ import { fileNameOf, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./
 import type { RunMetadata, SavedFile, SavedKind } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 import { manifestOf, type ShardManifest } from "./shards.js";
+import { isHuggingFaceFolder } from "./weights/huggingface.js";
 
 /** What to do about an earlier run in the folder. */
 export type ReusePolicy = "refuse" | "resume" | "overwrite";
@@ -77,6 +78,11 @@ export class RunFolder {
     return names.find((name) => existsSync(join(this.path, name)));
   }
 
+  /** Whether the folder is no run's, but a checkpoint as Hugging Face saves it, whose weights may have a run's name. */
+  get isHuggingFace(): boolean {
+    return isHuggingFaceFolder(this.path) && !existsSync(join(this.path, JOB_FILE));
+  }
+
   /** The run's job, if the run has saved and tested its model. */
   async finishedJob(): Promise<Job | undefined> {
     const isDone = await isRunDone(this.path).catch(() => false);
@@ -104,7 +110,11 @@ export class RunFolder {
     const file = this.pathOf("model");
     if (!existsSync(file) && existsSync(this.pathOf("checkpoint")))
       throw new UsageError(`${this.path} has no model, since its run has not finished. Give --resume to continue it`);
-    return openPublished(file, options);
+    return openPublished(file, options).catch((cause: unknown) => {
+      if (!this.isHuggingFace) throw cause;
+      const advice = `make a model of it with: scull import ${this.path} --out DIR`;
+      throw new UsageError(`${this.path} is a Hugging Face folder; ${advice}`, { cause });
+    });
   }
 
   /**
@@ -287,6 +297,10 @@ export class RunFolder {
   }
 
   #checkContents(reuse: ReusePolicy): void {
+    if (this.isHuggingFace)
+      throw new UsageError(
+        `${this.path} is a Hugging Face folder, whose weights a run would replace. Give another --out`,
+      );
     const found = this.earlierFile;
     if (reuse === "refuse" && found) {
       throw new UsageError(

@@ -35,6 +35,10 @@ export {
   shardedStoresOf,
   tableTensors,
 } from "./tables.js";
+export { type Conversion, type StoredPart, storedParts, toStored } from "./weights/conversion.js";
+export { parseSettings, readSettings, readSettingsFiles } from "./weights/huggingface.js";
+export { NameMap } from "./weights/name-map.js";
+export { type LazyTensor, lazyTensor, readChunks } from "./weights/state-dict.js";
 export { tensorSpecs } from "./weights/match.js";
-export { openWeights } from "./weights/open.js";
+export { openHuggingFaceFolder, openWeights } from "./weights/open.js";
 export { expectedShape, isHashed, tensorName } from "./weights/specs.js";

@@ -36,6 +36,8 @@ const modelSchema = z.object({
   longest: z.int().min(0).default(0),
   /** For each layer and cost that the job defines in code, a digest of its formula. */
   formulas: z.record(z.string(), z.string()).default({}),
+  /** If the weights began as a Hugging Face checkpoint: the text of its settings' files, by their paths in its folder. */
+  pretrained: z.object({ files: z.record(z.string(), z.string()) }).optional(),
   /** Set if these weights were published while their run went on. */
   publication: publicationSchema.optional(),
 });

@@ -115,7 +115,10 @@ export const commonFlags = {
 
 export const jobFlags = {
   set: { type: "string", array: true, requiresArg: true, describe: "Change a key of the job: path=value" },
-  init: pathFlag("init", "Start from weights (safetensors, .npy or Paddle's), or from an earlier run's folder"),
+  init: pathFlag(
+    "init",
+    "Start from weights (safetensors, .npy or Paddle's), a Hugging Face folder or an earlier run's",
+  ),
 } as const;
 
 export const moduleFlag = pathFlag(

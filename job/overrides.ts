@@ -108,6 +108,7 @@ export function resolveOverrides(overrides: readonly Override[]): Override[] {
     if (path[0] === "parameters") return joinParameterName(override);
     if (path.length > 3 && startsWith(path, ["init", "names"]))
       return { ...override, path: ["init", "names", path.slice(2).join(".")] };
+    if (path.join(".") === "init.from") return { ...override, value: fromHere(value) };
     if (path[0] !== "data") return override;
     if (path.length === 1 && isMapping(value)) {
       const scratch = "scratch" in value && { scratch: fromHere(value.scratch) };

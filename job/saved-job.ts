@@ -37,7 +37,8 @@ export function withoutPaths(job: Job): Job {
     });
     if ("join" in data) data.join &&= [data.join].flat().map((join) => ({ ...join, file: lastName(join.file) }));
   }
-  return { ...job, data, inputs: Object.fromEntries(inputs) };
+  const init = job.init.from === undefined ? job.init : { ...job.init, from: lastName(job.init.from) };
+  return { ...job, data, init, inputs: Object.fromEntries(inputs) };
 }
 
 /** The keys that say how a file is written, and not what its values mean to the model. */

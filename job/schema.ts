@@ -51,16 +51,40 @@ const trainSchema = z.strictObject({
   minImprovement: z.number().min(0).default(0).describe("By how much a pass must beat the best."),
 });
 
+const conversionSchema = z
+  .strictObject({
+    from: z
+      .union([z.string(), z.array(z.string()).min(1)])
+      .describe("The name in the file, or several whose tensors are joined along their first axis."),
+    rows: z
+      .array(z.int().positive())
+      .optional()
+      .describe("The rows of each joined tensor. By default all have as many."),
+    transpose: z.boolean().optional().describe("The file's matrices are [in, out]. Vectors stay as they are."),
+    dropAxes: z.int().min(1).max(8).optional().describe("The file's tensor has this many more axes of 1, in front."),
+  })
+  .refine(({ from, rows }) => !rows || rows.length === [from].flat().length, {
+    path: ["rows"],
+    message: "expected a number for each name in `from`",
+  });
+
 const initSchema = z.strictObject({
+  from: z
+    .string()
+    .min(1)
+    .optional()
+    .describe("The weights to start from, unless --init names others. The path starts at `data.dir`."),
   unused: z.array(z.string()).default([]).describe("Tensors or layers of the --init file that the model may lack."),
   fresh: z
     .array(z.string())
     .default([])
     .describe("Tensors or layers of the model that the --init file may lack, or have in another shape."),
   names: z
-    .record(z.string(), z.union([z.string(), z.int().min(0)]))
+    .record(z.string(), z.union([z.string(), z.int().min(0), conversionSchema]))
     .optional()
-    .describe("For tensors or layers of the model, their names in the --init file. One `*` stands for any text."),
+    .describe(
+      "For tensors or layers of the model, their [names and layouts](pretrained.md#the-table-of-names) in the --init file. One `*` stands for any text.",
+    ),
   schedule: z
     .enum(["restart", "continue"])
     .optional()

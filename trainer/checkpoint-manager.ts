@@ -185,13 +185,14 @@ export class CheckpointManager {
   }
 
   get #metadata(): RunMetadata<"model"> {
-    const { job, data, network, slices } = this.replica;
+    const { job, data, network, slices, initial } = this.replica;
     const { encoding, train } = data;
     return {
       job: { ...job, cluster: { ...job.cluster, slices } },
       encoding,
       longest: this.steps.stream?.plan.longest ?? train.longest,
       formulas: network.formulaDigests,
+      pretrained: initial.pretrained,
     };
   }
 }

@@ -125,5 +125,6 @@ async function findInitialState(
       return { ...initial, notes: [...ignored, ...initial.notes] };
     }
   }
-  return init === undefined ? FRESH_STATE : initFrom(init, document);
+  const path = init ?? document.value.init.from;
+  return path === undefined ? FRESH_STATE : initFrom(path, document);
 }

@@ -54,7 +54,8 @@ export class TrainerProcess {
     const folder = out && rank === 0 ? new RunFolder(out.path) : undefined;
     // Other ranks need no checkpoint, but take it in place of --init, whose file the run may have replaced by now,
     // and for the encoding of a stream, whose first files may be gone.
-    const needsFolder = rank === 0 || asked.init !== undefined || isStream(this.document.value.data);
+    const { init, data } = this.document.value;
+    const needsFolder = rank === 0 || (asked.init ?? init.from) !== undefined || isStream(data);
     const readsFolder = out && this.runId !== undefined && needsFolder;
     const isRecovery = readsFolder === true && (await new RunFolder(out.path).savedRunId()) === this.runId;
     const request: TrainerRequest = isRecovery

@@ -18,16 +18,22 @@ import { withKeyTexts } from "../key-texts.js";
 import { kindOf, openSaved, readMetadata, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
 import { readChain } from "../published/open.js";
 import { dequantized } from "../quantized.js";
+import { readSettingsFiles } from "../weights/huggingface.js";
 import { openWeights } from "../weights/open.js";
 import type { StateDict } from "../weights/state-dict.js";
 import { FRESH_STATE, type InitialState, withFreshOptimizer } from "./initial-state.js";
 import { withModelWeights } from "./model-weights.js";
 import { planWarmStart } from "./warm-start.js";
 
-/** `path` holds weights, or is an earlier run's folder. */
+/** `path` holds weights, or is a Hugging Face folder or an earlier run's. */
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<InitialState> {
+  const initial = await openInitialState(path, document);
+  return { pretrained: initial.warmStart?.model.pretrained, ...initial };
+}
+
+async function openInitialState(path: string, document: JobDocument<Job>): Promise<InitialState> {
   const folder = new RunFolder(path);
-  const isRun = folder.earlierFile !== undefined;
+  const isRun = folder.earlierFile !== undefined && !folder.isHuggingFace;
   const isPublishedSince = isRun && folder.hasCheckpoint && (await hasPublishedSinceCheckpoint(folder));
   const newest = folder.hasCheckpoint && !isPublishedSince ? "checkpoint" : "model";
   const file = isRun ? folder.pathOf(newest) : path;
@@ -35,7 +41,8 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
   try {
     tensors = dequantized(file, tensors);
     const kind = kindOf(tensors);
-    if (!kind) return { ...FRESH_STATE, tensors, file };
+    if (!kind && !folder.isHuggingFace) return { ...FRESH_STATE, tensors, file };
+    if (!kind) return { ...FRESH_STATE, tensors, file, pretrained: { files: await readSettingsFiles(path) } };
     if (kind === "model") {
       const warmStart = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
       const why = isPublishedSince ? "has published since its last checkpoint" : "has no checkpoint";

@@ -4,12 +4,15 @@ import { type TensorReader, UsageError } from "../../files/index.js";
 import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
 import { allFinite, formatList, formatShape } from "../../util/index.js";
+import { type Conversion, fromStored, storedParts } from "./conversion.js";
 import type { NameMap } from "./name-map.js";
 import { expectedShape, isHashed, tensorName } from "./specs.js";
 import { LazyStateDict, lazyTensor, readChunks } from "./state-dict.js";
 import type { LazyTensor, StateDict, TensorMatch } from "./state-dict.js";
 
 const MAX_LISTED = 200;
+/** What PyTorch's modules save beside their weights: a count of batches, positions, causal masks and frequencies. */
+const SAVED_BUFFERS = /\.(num_batches_tracked|position_ids|attn\.(masked_)?bias|rotary_emb\.inv_freq)$/;
 
 export const tensorSpecs = ({ parameters, buffers, tables }: Network): TensorSpec[] => [
   ...parameters,
@@ -41,10 +44,10 @@ export async function matchTensors(
   for (const spec of wanted) {
     const { name } = spec;
     const { sources, tensor, mismatch, note } =
-      weights.convert?.(spec, network, names) ?? findTensor(weights, names.get(name) ?? name, spec);
+      weights.convert?.(spec, network, names) ?? findTensor(weights, names.conversionOf(name), spec);
     for (const source of sources) used.add(source);
     if (note) notes.add(`${file}: ${note}`);
-    const label = sources.length === 0 || sources[0] === name ? name : `${name} (as ${sources[0]})`;
+    const label = sources.length === 0 || sources[0] === name ? name : `${name} (as ${sources.join(", ")})`;
     if (tensor) {
       await checkFinite(tensor, `${file}: ${label}`);
       taken.set(name, tensor);
@@ -59,10 +62,9 @@ export async function matchTensors(
   if (faults.length > 0)
     throw listFaults([...faults, "To leave a tensor or a layer fresh, list it in the job's init.fresh"]);
 
-  // PyTorch's batch counter is of no use here.
   const extras = new Set([...companions.values()].flat());
   const unused = [...weights.tensors.keys()].filter(
-    (name) => !used.has(name) && !extras.has(name) && !name.endsWith(".num_batches_tracked"),
+    (name) => !used.has(name) && !extras.has(name) && !SAVED_BUFFERS.test(name),
   );
   for (const [key, wording, all] of [
     ["unused", "has tensors that the model lacks", new Map(unused.map((name) => [name, name]))],
@@ -86,19 +88,29 @@ async function checkFinite(tensor: LazyTensor, where: string): Promise<void> {
     if (!allFinite(values)) throw new UsageError(`${where}: holds a value that is not finite`);
 }
 
-/** Looks up a tensor in a file that has PyTorch's layouts. */
-function findTensor(weights: TensorReader, source: string, spec: TensorSpec): TensorMatch {
-  const sources = [source];
-  if (!weights.tensors.has(source)) return { sources };
-  const tensor = lazyTensor(weights, source);
-  const shape = expectedShape(weights, { ...spec, name: source });
-  if (weights.tensors.has(tensorName(source, "keys")) && !isHashed(spec))
+/** Looks up a tensor in a file that has PyTorch's layouts, or those that `conversion` describes. */
+function findTensor(weights: TensorReader, conversion: Conversion, spec: TensorSpec): TensorMatch {
+  const sources = conversion.from;
+  const lacking = sources.filter((source) => !weights.tensors.has(source));
+  if (lacking.length === sources.length) return { sources };
+  if (lacking.length > 0) return { sources, mismatch: `the file lacks ${formatList(lacking)}` };
+  if (weights.tensors.has(tensorName(sources[0], "keys")) && !isHashed(spec))
     return { sources, mismatch: "is a hash table, so its layer needs a `capacity`" };
-  if (tensor.dtype !== "F32") return { sources, mismatch: `expected F32, F64, F16 or BF16, found ${tensor.dtype}` };
-  if (tensor.shape.join() === shape.join()) return { sources, tensor };
-  const isTransposed = tensor.shape.toReversed().join() === shape.join();
-  const found = formatShape(tensor.shape) + (isTransposed ? ", its transpose" : "");
-  return { sources, mismatch: `expected the shape ${formatShape(shape)}, found ${found}` };
+
+  const shape = expectedShape(weights, { ...spec, name: sources[0] });
+  const parts = sources.map((source) => lazyTensor(weights, source));
+  for (const [i, { name, shape: expected }] of storedParts(conversion, spec.name, shape).entries()) {
+    const mismatch = mismatchOf(parts[i], expected);
+    if (mismatch) return { sources, mismatch: parts.length > 1 ? `${name}: ${mismatch}` : mismatch };
+  }
+  return { sources, tensor: fromStored(conversion, parts, shape) };
+}
+
+function mismatchOf({ dtype, shape }: LazyTensor, expected: readonly number[]): string | undefined {
+  if (dtype !== "F32") return `expected F32, F64, F16 or BF16, found ${dtype}`;
+  if (shape.join() === expected.join()) return undefined;
+  const isTransposed = shape.toReversed().join() === expected.join();
+  return `expected the shape ${formatShape(expected)}, found ${formatShape(shape)}${isTransposed ? ", its transpose" : ""}`;
 }
 
 /** For each tensor, the others that go with it: a hash table's keys and, in our own files, the optimizer's state. */

@@ -3,25 +3,41 @@
 import { UsageError } from "../../files/index.js";
 import type { Job } from "../../job/index.js";
 import { suggestion } from "../../util/index.js";
+import type { Conversion } from "./conversion.js";
 
 export class NameMap {
-  readonly #rules: { key: string; pattern: RegExp; target: string }[];
+  readonly #rules: { key: string; pattern: RegExp; conversion: Conversion }[];
 
   constructor(names: Job["init"]["names"] = {}) {
     this.#rules = Object.entries(names).map(([key, value]) => {
       const parts = key.split("*");
-      const target = String(value);
-      if (parts.length > 2 || target.split("*").length !== parts.length)
-        throw new UsageError(`init.names.${key}: expected one * in both names or in neither, found "${target}"`);
+      const entry = typeof value === "object" ? value : { from: String(value) };
+      const from = [entry.from].flat();
+      const odd = from.find((target) => parts.length > 2 || target.split("*").length !== parts.length);
+      if (odd !== undefined)
+        throw new UsageError(`init.names.${key}: expected one * in both names or in neither, found "${odd}"`);
       const escaped = parts.map((part) => part.replaceAll(/[^\w\s]/g, "\\$&"));
-      return { key, target, pattern: new RegExp(`^${escaped.join("(.+)")}(?=\\.|$)`) };
+      return { key, conversion: { ...entry, from }, pattern: new RegExp(`^${escaped.join("(.+)")}(?=\\.|$)`) };
     });
   }
 
-  /** The file's name for a tensor or a layer, if an entry gives one. Later entries win. */
+  /** How the file stores a tensor. With no entry, that is under its own name and in its own layout. */
+  conversionOf(name: string): Conversion {
+    return this.#find(name) ?? { from: [name] };
+  }
+
+  /** The file's name for a tensor or a layer, if an entry gives one. For a join, it is that of the first part. */
   get(name: string): string | undefined {
+    return this.#find(name)?.from[0];
+  }
+
+  /** Later entries win. */
+  #find(name: string): Conversion | undefined {
     const rule = this.#rules.findLast(({ pattern }) => pattern.test(name));
-    return rule && name.replace(rule.pattern, (_, text: string) => rule.target.replace("*", () => text));
+    if (!rule) return undefined;
+    const rename = (target: string): string =>
+      name.replace(rule.pattern, (_, text: string) => target.replace("*", () => text));
+    return { ...rule.conversion, from: rule.conversion.from.map(rename) };
   }
 
   /** Like `get`, but ignores entries that name the tensor's whole layer. */

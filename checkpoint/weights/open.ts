@@ -1,5 +1,6 @@
 // Opens a file or a folder of weights. A file's first bytes tell its format, whatever its name is.
 
+import { existsSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import {
@@ -14,6 +15,7 @@ import {
 import type { Dtype } from "../../files/index.js";
 import { fromBf16, fromF16 } from "../../util/index.js";
 import { withShards } from "../shards.js";
+import { isHuggingFaceFolder, openHuggingFace, refuseOtherCheckpoints } from "./huggingface.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
 import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
@@ -30,6 +32,17 @@ const SAVE_SAFETENSORS =
 export async function openWeights(path: string): Promise<StateDict> {
   refuseUrl(path);
   return (await stat(path).catch(rethrowWithPath(path))).isDirectory() ? openFolder(path) : openFile(path);
+}
+
+/** Like `openWeights`, but takes no other format. */
+export async function openHuggingFaceFolder(folder: string): Promise<StateDict> {
+  refuseUrl(folder);
+  if (isHuggingFaceFolder(folder)) return openHuggingFace(folder, openFile);
+  if (!existsSync(folder))
+    throw new UsageError(`${folder}: no such file or folder. scull downloads nothing, so fetch a model's folder first`);
+  if (!(await stat(folder)).isDirectory()) throw new UsageError(`${folder}: expected a folder, found a file`);
+  refuseOtherCheckpoints(folder, await readdir(folder).catch(rethrowWithPath(folder)));
+  throw new UsageError(`${folder}: expected a Hugging Face folder, found no config.json or model.safetensors in it`);
 }
 
 async function openFile(file: string): Promise<StateDict> {
@@ -79,6 +92,7 @@ async function openSafetensors(path: string): Promise<StateDict> {
 }
 
 async function openFolder(folder: string): Promise<StateDict> {
+  if (isHuggingFaceFolder(folder)) return openHuggingFace(folder, openFile);
   const names = (await readdir(folder).catch(rethrowWithPath(folder))).filter((name) => !name.startsWith(".")).sort();
   if (names.length > MAX_FILES) throw new UsageError(`${folder}: expected at most ${MAX_FILES} files`);
   const paths = (some: readonly string[]): string[] => some.map((name) => join(folder, name));
@@ -87,6 +101,7 @@ async function openFolder(folder: string): Promise<StateDict> {
   const parameters = await openPaddleFiles(folder, paths(names));
   if (parameters.tensors.size > 0) return parameters;
 
+  refuseOtherCheckpoints(folder, names);
   const inner = names.findLast((name) => /^pass-\d+|\.(safetensors|tar|tar\.gz)$/.test(name));
   const advice = inner === undefined ? "" : `; did you mean ${join(folder, inner)}?`;
   throw new UsageError(

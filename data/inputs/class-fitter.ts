@@ -36,7 +36,12 @@ function commonOf(options: ClassOptions, context?: ClassContext): Omit<ClassEnco
   const before = context?.pretrained?.encoding;
   const classes = before?.classes.filter((_, number) => number !== before.missingClass) ?? [];
   // A class that the job or the earlier model names never counts as missing.
-  const named = new Set([...textsOf(options.positive), ...textsOf(options.negative), ...listedClasses(options), ...classes]);
+  const named = new Set([
+    ...textsOf(options.positive),
+    ...textsOf(options.negative),
+    ...listedClasses(options),
+    ...classes,
+  ]);
   const missing = missingWords(options.missing, context?.format).filter((spelling) => !named.has(spelling));
   return { type: "class", match: options.lookalikes === "separate" ? "text" : "look", missing };
 }

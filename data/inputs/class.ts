@@ -29,7 +29,7 @@ const namesSchema = z
   .array(labelSchema)
   .min(2)
   .max(limits.classes)
-  .refine((labels) => new Set(textsOf(labels)).size === labels.length, "expected each label only once");
+  .refine((labels): boolean => new Set(textsOf(labels)).size === labels.length, "expected each label only once");
 
 export const classSchema = z
   .strictObject({
