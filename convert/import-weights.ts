@@ -17,38 +17,54 @@ import type { Constraint, TensorSpec } from "../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, refuseFaults } from "../job/index.js";
 import { type Imported, type ImportRequest, saveImported } from "./imported.js";
 
+/** What training would have learned of the inputs. Without `longest`, sequences are as long as the job allows. */
+interface LearnedInputs {
+  readonly encoding: Encoding;
+  readonly longest?: number;
+  readonly notes: readonly string[];
+}
+
 export async function importWeights(jobFile: string, request: ImportRequest): Promise<Imported> {
   const document = await loadJob(jobFile, request.overrides);
+  return saveWeights(document, request, (warmStart) => learnInputs(document, warmStart));
+}
+
+export async function saveWeights(
+  document: JobDocument<Job>,
+  request: ImportRequest,
+  learn: (warmStart?: WarmStart) => Promise<LearnedInputs>,
+): Promise<Imported> {
   const job = document.value;
   const initial = await initFrom(request.file, document);
   try {
     // A checkpoint's weights may be neither the best nor the average, and its tables have weight decay pending.
     if (initial.earlierTables)
       throw new UsageError(`${initial.file}: is a checkpoint; give the model.safetensors of a finished run`);
-    const { encoding, longest, notes } = await learnInputs(document, initial.warmStart);
+    const { encoding, longest = longestAllowed(job, initial.warmStart), notes } = await learn(initial.warmStart);
     const network = buildJobNetwork(document, encoding);
     refuseFaults(document, network);
     const fitted = await adaptInitialState({ ...initial, notes }, { job, encoding, network });
     const tensors = tensorSpecs(network).flatMap((spec) => savedFor(spec, fitted, job));
-    await saveImported(request, { job, encoding, longest, formulas: network.formulaDigests }, tensors);
+    const { pretrained } = initial;
+    await saveImported(request, { job, encoding, longest, formulas: network.formulaDigests, pretrained }, tensors);
     return { notes: fitted.notes };
   } finally {
     await initial.tensors?.close();
   }
 }
 
-/** What training would have learned of the inputs. */
-async function learnInputs(
-  document: JobDocument<Job>,
-  warmStart?: WarmStart,
-): Promise<{ encoding: Encoding; longest: number; notes: readonly string[] }> {
+function longestAllowed({ inputs }: Job, warmStart?: WarmStart): number {
+  const lengths = Object.values(inputs).map((input) => ("maxLength" in input && input.maxLength) || 0);
+  return Math.max(warmStart?.model.longest ?? 0, ...lengths);
+}
+
+async function learnInputs(document: JobDocument<Job>, warmStart?: WarmStart): Promise<LearnedInputs> {
   const { data, inputs, train } = document.value;
   const uses = { ...inputRoles(document.value), pretrained: warmStart?.inputs };
   const assumed = await encodingWithoutData({ data, inputs }, uses);
   if (assumed) {
-    const lengths = Object.values(inputs).map((input) => ("maxLength" in input && input.maxLength) || 0);
     const notes = [`${assumed.absence}, so the inputs are as the job and the weights describe them`];
-    return { encoding: assumed.encoding, longest: Math.max(warmStart?.model.longest ?? 0, ...lengths), notes };
+    return { encoding: assumed.encoding, notes };
   }
   // A validation fraction affects the encoding, but validation and test files do not.
   const training =

@@ -20,6 +20,9 @@ export interface Imported {
   readonly notes: readonly string[];
 }
 
+/** Whether `out` asks for a job, and not for a run's folder. */
+export const namesJobFile = (out: string): boolean => /\.ya?ml$/i.test(out);
+
 export async function saveImported(
   { out, overwrite }: ImportRequest,
   metadata: RunMetadata<"model">,

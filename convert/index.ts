@@ -1,3 +1,7 @@
+export type { Head } from "./huggingface/heads.js";
+export { importHuggingFace } from "./huggingface/import.js";
+export { modelOf, namesOf, type PretrainedModel } from "./huggingface/model.js";
+export { type Architecture, architectureOf, type Pretrained, readPretrained } from "./huggingface/pretrained.js";
 export { importWeights } from "./import-weights.js";
 export { writeNpyFolder } from "./npy.js";
 export { writeQuantizedModel } from "./quantize.js";

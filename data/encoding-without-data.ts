@@ -13,7 +13,15 @@ export async function encodingWithoutData(
   { pretrained }: InputUses,
 ): Promise<{ encoding: Encoding; absence: string } | undefined> {
   const absence = await absenceIn(spec);
-  if (absence === undefined) return undefined;
+  return absence === undefined ? undefined : { encoding: await encodingFromJob(spec, pretrained, absence), absence };
+}
+
+/** Opens no file of rows. `absence` says why, in the error for an input that needs them. */
+export async function encodingFromJob(
+  spec: DataSpec,
+  pretrained?: InputUses["pretrained"],
+  absence = "No rows are read",
+): Promise<Encoding> {
   const encoding: Encoding = {};
   for (const [name, given] of Object.entries(spec.inputs)) {
     const before = pretrained?.[name];
@@ -30,7 +38,7 @@ export async function encodingWithoutData(
       `${absence}. Without the training data, inputs.${name}`,
     );
   }
-  return { encoding, absence };
+  return encoding;
 }
 
 /** A model does not save the path of a file of names. */

@@ -1,5 +1,5 @@
 export { indicesIn } from "./cells/column-matching.js";
-export { encodingWithoutData } from "./encoding-without-data.js";
+export { encodingFromJob, encodingWithoutData } from "./encoding-without-data.js";
 export { BadRows } from "./bad-rows.js";
 export { BatchBuffer } from "./batches.js";
 export { ArrayCell, copyText, describe, itemsIn, numberIn, textIn } from "./cells/cell.js";

@@ -1,7 +1,8 @@
 // `scull export` and `scull import`: models in other programs' formats.
 
+import { existsSync, statSync } from "node:fs";
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { importWeights, importXgboost, toXgboost } from "../../convert/index.js";
+import { importHuggingFace, importWeights, importXgboost, toXgboost } from "../../convert/index.js";
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
@@ -24,7 +25,13 @@ const exporters = {
   },
 } satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
 
-const importers = { xgboost: importXgboost };
+const importers = { huggingface: importHuggingFace, xgboost: importXgboost };
+
+/** A name that is not there and lacks XGBoost's extensions is likelier a model's on the Hub than a file's. */
+function formatOf(path: string): keyof typeof importers {
+  const isFolder = existsSync(path) ? statSync(path).isDirectory() : !/\.(json|ubj)$/i.test(path);
+  return isFolder ? "huggingface" : "xgboost";
+}
 
 const formatFlag = <Name extends string>(table: Record<Name, unknown>, describe: string): Flag<Name> =>
   choiceFlag("format", describe, Object.keys(table) as Name[]);
@@ -81,9 +88,16 @@ const importFlags = {
     ...pathFlag("job", "The job whose weights FILE holds, as safetensors, .npy or Paddle's parameters"),
     conflicts: ["format", "config"],
   },
-  format: formatFlag(importers, "xgboost, the default without --job: the JSON of a gblinear model or config"),
+  format: formatFlag(
+    importers,
+    "Without --job. huggingface, the default for a folder: a checkpoint of transformers. " +
+      "xgboost: the JSON of a gblinear model or config",
+  ),
   out: {
-    ...pathFlag("out", "For a model, the run's folder to make. For a config, the job: NAME.yaml"),
+    ...pathFlag(
+      "out",
+      "The run's folder to make, or NAME.yaml for the job of a Hugging Face folder or an XGBoost config",
+    ),
     demandOption: true,
   },
   config: pathFlag("config", "The config of the model, whose settings its job is to have"),
@@ -93,19 +107,20 @@ const importFlags = {
 
 export const importModel: CommandModule<object, InferredOptionTypes<typeof importFlags> & { file: string }> = {
   command: "import <file>",
-  describe: "Make a run's folder of a job and its weights, or of an XGBoost model",
+  describe: "Make a run's folder of a job and its weights, a Hugging Face folder or an XGBoost model",
   builder: (command) =>
     command
       .positional("file", {
         type: "string",
         demandOption: true,
-        describe: "Weights, or what XGBoost saves of a model or a config",
+        describe: "Weights, a Hugging Face folder, or what XGBoost saves of a model or a config",
       })
       .options(importFlags)
       .example("$0 import resnet18.safetensors --job job.yaml --out run", "")
+      .example("$0 import all-MiniLM-L6-v2 --out run", "")
       .example("$0 import model.json --out run", "")
       .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
-  async handler({ file, job: jobFile, format = "xgboost", config, set = [], out, overwrite = false }) {
+  async handler({ file, job: jobFile, format = formatOf(file), config, set = [], out, overwrite = false }) {
     const request = { file, config, overrides: set.map(parseOverride), out, overwrite };
     const { job, notes } = await (jobFile === undefined ? importers[format](request) : importWeights(jobFile, request));
     if (job !== undefined) {

@@ -15,22 +15,20 @@ import {
 } from "../../job/index.js";
 import type { Job, JobDocument, Override } from "../../job/index.js";
 import { marginOf } from "../../optimizers/index.js";
-import { type Imported, type ImportRequest, saveImported } from "../imported.js";
+import { type Imported, type ImportRequest, namesJobFile, saveImported } from "../imported.js";
 import { createJob, DEFAULT_ROUNDS } from "./job.js";
 import { type Learner, readXgboost, type XgboostConfig, type XgboostModel } from "./read.js";
-
-const JOB_FILE = /\.ya?ml$/i;
 
 export async function importXgboost(request: ImportRequest): Promise<Imported> {
   const { file, out } = request;
   const saved = await readXgboost(file);
   if ("weights" in saved) {
-    if (JOB_FILE.test(out)) throw new UsageError(`${file} is a model, so --out is a folder. A config makes a job`);
+    if (namesJobFile(out)) throw new UsageError(`${file} is a model, so --out is a folder. A config makes a job`);
     const config = request.config === undefined ? undefined : await readConfig(saved, request.config);
     return importModel(saved, config, request);
   }
   if (request.config !== undefined) throw new UsageError(`${file} is a config, and --config goes with a model`);
-  if (!JOB_FILE.test(out))
+  if (!namesJobFile(out))
     throw new UsageError(
       `${file} is a config, with no weights, so it makes a job: give --out a name that ends in .yaml`,
     );

@@ -1,0 +1,92 @@
+// Makes a run's folder of a Hugging Face checkpoint, or the job that has its model.
+
+import { dirname, relative, resolve } from "node:path";
+import { Document, visit } from "yaml";
+import { encodingFromJob } from "../../data/index.js";
+import { UsageError } from "../../files/index.js";
+import { createDocument, jobSchema, loadJob, objectSource } from "../../job/index.js";
+import { saveWeights } from "../import-weights.js";
+import { type Imported, type ImportRequest, namesJobFile } from "../imported.js";
+import type { Head } from "./heads.js";
+import { modelOf } from "./model.js";
+import { type Pretrained, readPretrained } from "./pretrained.js";
+
+export async function importHuggingFace(request: ImportRequest): Promise<Imported> {
+  const { file: folder, out, overrides } = request;
+  if (request.config !== undefined) throw new UsageError(`--config is for XGBoost's models, and ${folder} is a folder`);
+  const pretrained = await readPretrained(folder);
+  const name = `the job for ${folder}`;
+  if (namesJobFile(out)) {
+    const source = objectSource(name, jobOf(pretrained, relative(dirname(out), folder) || "."));
+    createDocument(name, source, overrides, jobSchema);
+    return { job: toYaml(source.value), notes: pretrained.notes };
+  }
+  // With a job that is given, paths start at the folder of its name, and these are absolute.
+  const document = await loadJob(name, overrides, jobOf(pretrained, resolve(folder)));
+  const { data, inputs } = document.value;
+  const { notes } = await saveWeights(document, request, async () => ({
+    encoding: await encodingFromJob({ data, inputs }),
+    notes: [],
+  }));
+  return { notes: [...pretrained.notes, ...notes, describe(pretrained)] };
+}
+
+/** `path` is the folder's, as the job is to give it. */
+function jobOf(pretrained: Pretrained, path: string): object {
+  const { body, head, input } = pretrained;
+  const { blocks, layers, parameters, init } = modelOf(pretrained);
+  const { labels, ...scoring } = objectiveOf(head, body.size);
+  return {
+    data: { format: "csv", train: "train.csv" },
+    inputs: { [body.input.name]: "tokenizer" in input ? { ...input, tokenizer: path } : input, ...labels },
+    blocks,
+    layers,
+    parameters,
+    ...scoring,
+    optimizer: { type: "adamW", learningRate: 0.00002 },
+    init: { ...init, from: path },
+  };
+}
+
+/** A job needs a cost, and its prediction is that cost's. Vectors are therefore a regression, on the column `vector`. */
+function objectiveOf(head: Head, size: number): { labels?: object; [key: string]: unknown } {
+  switch (head.type) {
+    case "classes": {
+      const { classes, multiple } = head;
+      const cost = { type: multiple ? "multiLabel" : "crossEntropy", label: "label" };
+      const label = { type: "class", classes, ...(multiple && { multiple }) };
+      return { labels: { label }, cost, evaluators: [multiple ? "f1" : "accuracy"] };
+    }
+    case "numbers":
+      return {
+        labels: { label: { type: "dense", shape: [head.size] } },
+        cost: { type: "squaredError", label: "label" },
+      };
+    case "vectors": {
+      const vector = { type: "dense", shape: [size * head.modes.length] };
+      return { labels: { vector }, cost: { type: "squaredError", label: "vector" } };
+    }
+    case "nextToken":
+      return { cost: { type: "crossEntropy", label: "text" }, evaluators: ["perplexity"], generate: { beam: 1 } };
+  }
+}
+
+function describe({ body, head, folder }: Pretrained): string {
+  const actions = {
+    classes: "gives classes",
+    numbers: "gives numbers",
+    vectors: "gives a vector",
+    nextToken: "continues it",
+  };
+  return `The model reads the column ${body.input.name}, and ${actions[head.type]}. To see its job: scull import ${folder} --out NAME.yaml`;
+}
+
+/** An input, a layer and an entry of the names each take one line. */
+function toYaml(job: object): string {
+  const document = new Document(job, { aliasDuplicateObjects: false });
+  visit(document, {
+    Seq: (_, list) => void (list.flow = true),
+    Map: (_, map) => void (map.flow = map.has("type") || map.has("sameAs") || (map.has("from") && !map.has("names"))),
+  });
+  return document.toString({ lineWidth: 0 });
+}

@@ -1,0 +1,106 @@
+// The job's input for a checkpoint: its tokenizer, or what its image processor does.
+
+import { existsSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { z } from "zod";
+import { readSettings } from "../../checkpoint/index.js";
+import { absent, type Body, count } from "./families/family.js";
+import { sentenceLengthIn } from "./sentence-transformers.js";
+import type { Settings } from "./settings.js";
+
+/** An input as a job writes it. */
+export type WrittenInput = { type: string; [option: string]: unknown };
+type InputOf<Name> = Extract<Body["input"], { name: Name }>;
+
+const TOKENIZER_FILE = "tokenizer.json";
+const GENERATION_FILE = "generation_config.json";
+const PROCESSOR_FILE = "preprocessor_config.json";
+
+const id = z.int().min(0);
+const endsSchema = z.object({ eos_token_id: z.union([id, z.array(id)]).nullish() });
+/** A tokenizer with no limit says 1e30. */
+const tokenizerSchema = z.object({ model_max_length: z.number().min(1).nullish() });
+
+/** The keys of a generation config that leave greedy tokens as they are. */
+const INERT = /^(_|transformers_version$|use_cache$|cache_implementation$|output_|return_dict)|_token_id$/;
+
+export async function textInput(settings: Settings, text: InputOf<"text">, generates: boolean): Promise<WrittenInput> {
+  const { folder } = settings;
+  if (!existsSync(join(folder, TOKENIZER_FILE)))
+    throw settings.error(
+      TOKENIZER_FILE,
+      "no such file. Get it from the model's repository, or make it of vocab.txt or the like. " +
+        "In Python: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+    );
+  const file = join(folder, "tokenizer_config.json");
+  const limit = existsSync(file) ? (await readSettings(file, tokenizerSchema)).model_max_length : undefined;
+  const maxLength = Math.floor(Math.min(sentenceLengthIn(settings) ?? limit ?? Infinity, text.positions));
+  const endTokens = generates ? endTokensIn(settings, text.vocabularySize) : [];
+  return {
+    type: "subwords",
+    tokenizer: resolve(folder),
+    maxLength,
+    vocabularySize: text.vocabularySize,
+    ...(endTokens.length > 0 && { endTokens }),
+  };
+}
+
+/** A config that keeps its class's default may name an id that the model lacks, and so never gives. */
+function endTokensIn(settings: Settings, vocabularySize: number): number[] {
+  const [own, usual] = [GENERATION_FILE, "config.json"].map((name) => settings.read(name, endsSchema).eos_token_id);
+  return [own ?? usual ?? []].flat().filter((end) => end < vocabularySize);
+}
+
+export function noteGenerationSettings(settings: Settings): void {
+  const config = settings.read(GENERATION_FILE, z.record(z.string(), z.unknown()));
+  const others = Object.keys(config).filter((key) => !INERT.test(key) && config[key] !== null);
+  if (others.length === 0) return;
+  const list = others.map((key) => `${key} ${JSON.stringify(config[key])}`).join(", ");
+  settings.note(GENERATION_FILE, `the model generates greedily unless told otherwise, and does not apply ${list}`);
+}
+
+/** By Pillow's numbers. */
+const FILTERS = ["nearest", "lanczos", "bilinear", "bicubic"] as const;
+const perChannel = z.union([z.number(), z.array(z.number())]).nullish();
+
+const processorSchema = z.object({
+  image_processor_type: z
+    .enum(["ViTImageProcessor", "ViTImageProcessorFast", "ViTImageProcessorPil", "ViTFeatureExtractor"])
+    .nullish(),
+  feature_extractor_type: z.literal("ViTFeatureExtractor").nullish(),
+  size: z.union([count, z.object({ height: count, width: count }), z.tuple([count, count])]).nullish(),
+  resample: z.literal([0, 1, 2, 3]).default(2),
+  do_rescale: z.boolean().default(true),
+  rescale_factor: z
+    .number()
+    .positive()
+    .default(1 / 255),
+  do_normalize: z.boolean().default(true),
+  image_mean: perChannel,
+  image_std: perChannel,
+  do_center_crop: absent("a crop after resizing"),
+  do_pad: absent("padding after resizing"),
+});
+
+export function imageInput(settings: Settings, { size, channels }: InputOf<"image">): WrittenInput {
+  if (!settings.has(PROCESSOR_FILE))
+    settings.note(PROCESSOR_FILE, "no such file, so pixels are scaled to run from -1 to 1, as ViT's usually are");
+  const config = settings.read(PROCESSOR_FILE, processorSchema);
+  const given = typeof config.size === "number" ? [config.size, config.size] : Object.values(config.size ?? size);
+  if (given.join() !== size.join())
+    throw settings.error(PROCESSOR_FILE, `size: expected the model's ${size.join(" × ")}, found ${given.join(" × ")}`);
+
+  // The input always divides pixels by 255, so another factor goes into the mean and the deviation.
+  const scale = 255 * (config.do_rescale ? config.rescale_factor : 1);
+  const scaled = (values: number | number[]): number | number[] =>
+    Array.isArray(values) ? values.map((value) => value / scale) : values / scale;
+  return {
+    type: "image",
+    size,
+    channels,
+    fit: "stretch",
+    resample: FILTERS[config.resample],
+    mean: scaled(config.do_normalize ? (config.image_mean ?? 0.5) : 0),
+    deviation: scaled(config.do_normalize ? (config.image_std ?? 0.5) : 1),
+  };
+}

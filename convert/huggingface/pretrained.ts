@@ -1,0 +1,66 @@
+// Reads what a Hugging Face folder says of its model, and none of its weights.
+
+import { z } from "zod";
+import { openHuggingFaceFolder, readSettingsFiles } from "../../checkpoint/index.js";
+import { bert } from "./families/bert.js";
+import { absent, type Body, type Family, only } from "./families/family.js";
+import { gpt2 } from "./families/gpt2.js";
+import { llama, qwen2 } from "./families/llama.js";
+import { vit } from "./families/vit.js";
+import { type Head, headIn } from "./heads.js";
+import { imageInput, noteGenerationSettings, textInput, type WrittenInput } from "./inputs.js";
+import { Settings } from "./settings.js";
+
+const families = { bert, gpt2, llama, qwen2, vit } satisfies Record<string, Family>;
+export type FamilyName = keyof typeof families;
+
+const familySchema = z.object({
+  model_type: z.enum(Object.keys(families) as FamilyName[]),
+  auto_map: absent("a model whose code comes with its folder"),
+  quantization_config: absent("quantized weights"),
+  pruned_heads: absent("pruned heads"),
+  add_cross_attention: only(false),
+});
+
+/** What a checkpoint's settings alone say. */
+export interface Architecture {
+  readonly family: FamilyName;
+  readonly body: Body;
+  /** The checkpoint's own. One with none that scull can use gives vectors. */
+  readonly head: Head;
+}
+
+export interface Pretrained extends Architecture {
+  readonly folder: string;
+  /** The job's input, which is named `body.input.name`. */
+  readonly input: WrittenInput;
+  /** The names of the folder's tensors. */
+  readonly tensors: readonly string[];
+  readonly notes: readonly string[];
+}
+
+function architectureIn(settings: Settings): Architecture {
+  const { model_type: family } = settings.read("config.json", familySchema);
+  const body = settings.read("config.json", families[family].schema);
+  return { family, body, head: headIn(settings, families[family], body) };
+}
+
+/** For the `pretrained.files` of a model's metadata. `source` names them in errors. */
+export const architectureOf = (source: string, files: Readonly<Record<string, string>>): Architecture =>
+  architectureIn(new Settings(source, files));
+
+/** Refuses a folder whose weights cannot be opened, or that has a setting which scull does not implement. */
+export async function readPretrained(folder: string): Promise<Pretrained> {
+  const weights = await openHuggingFaceFolder(folder);
+  await weights.close();
+  const settings = new Settings(folder, await readSettingsFiles(folder));
+  if (!settings.has("config.json")) throw settings.error("config.json", "no such file");
+  const architecture = architectureIn(settings);
+  const { body, head } = architecture;
+  const input =
+    body.input.name === "text"
+      ? await textInput(settings, body.input, body.language !== undefined)
+      : imageInput(settings, body.input);
+  if (head.type === "nextToken") noteGenerationSettings(settings);
+  return { ...architecture, folder, input, tensors: [...weights.tensors.keys()], notes: settings.notes };
+}

@@ -1,0 +1,70 @@
+// The stages that sentence-transformers puts after a body, to make one vector of a text.
+
+import { posix } from "node:path";
+import { z } from "zod";
+import { absent, count, only } from "./families/family.js";
+import type { Settings } from "./settings.js";
+
+export interface Pooling {
+  /** Their vectors lie one after another. */
+  readonly modes: readonly ("first" | "max" | "mean" | "last")[];
+  readonly normalize: boolean;
+}
+
+const MODULES_FILE = "modules.json";
+const STAGES = ["Transformer", "Pooling", "Normalize"];
+const MODES = { cls: "first", max: "max", mean: "mean", lasttoken: "last" } as const;
+
+const modulesSchema = z.array(z.object({ type: z.string(), path: z.string() }));
+const modeSchema = z.enum(["cls", "max", "mean", "lasttoken"]);
+
+/** Older versions have a flag for each mode, and newer ones name the modes. */
+const poolingSchema = z.object({
+  pooling_mode: z.union([modeSchema, z.array(modeSchema).min(1)]).nullish(),
+  pooling_mode_cls_token: z.boolean().default(false),
+  pooling_mode_max_tokens: z.boolean().default(false),
+  pooling_mode_mean_tokens: z.boolean().default(true),
+  pooling_mode_lasttoken: z.boolean().default(false),
+  pooling_mode_mean_sqrt_len_tokens: only(false),
+  pooling_mode_weightedmean_tokens: only(false),
+});
+
+const modelSchema = z.object({
+  model_type: only("SentenceTransformer"),
+  default_prompt_name: absent("a prompt before each text. Remove this key, and put the prompt in the texts"),
+  truncate_dim: absent("shortened vectors"),
+});
+
+const bodySchema = z.object({
+  max_seq_length: count.nullish(),
+  do_lower_case: absent("lower case outside the tokenizer. If the tokenizer or your texts have it, remove this key"),
+});
+
+/** Undefined for a folder that is not one of sentence-transformers'. */
+export function poolingIn(settings: Settings): Pooling | undefined {
+  if (!settings.has(MODULES_FILE)) return undefined;
+  settings.read("config_sentence_transformers.json", modelSchema);
+  const modules = settings.read(MODULES_FILE, modulesSchema);
+  const stages = modules.map(({ type }) => type.replace(/^sentence_transformers\.(.*\.)?/, ""));
+  if (stages.length < 2 || stages.some((stage, i) => stage !== STAGES[i]))
+    throw settings.error(
+      MODULES_FILE,
+      `scull implements only Transformer, Pooling and perhaps Normalize, found ${stages.join(", ") || "no stage"}`,
+    );
+  const file = posix.join(modules[1].path, "config.json");
+  if (!settings.has(file)) throw settings.error(file, `no such file, though ${MODULES_FILE} names its folder`);
+  const config = settings.read(file, poolingSchema);
+  const flags = {
+    cls: config.pooling_mode_cls_token,
+    max: config.pooling_mode_max_tokens,
+    mean: config.pooling_mode_mean_tokens,
+    lasttoken: config.pooling_mode_lasttoken,
+  };
+  const modes = [config.pooling_mode ?? modeSchema.options.filter((mode) => flags[mode])].flat();
+  if (modes.length === 0) throw settings.error(file, "expected a pooling mode that is true");
+  return { modes: modes.map((mode) => MODES[mode]), normalize: stages.length === STAGES.length };
+}
+
+/** The tokens to which sentence-transformers cuts a text, if the folder says. */
+export const sentenceLengthIn = (settings: Settings): number | undefined =>
+  settings.read("sentence_bert_config.json", bodySchema).max_seq_length ?? undefined;
