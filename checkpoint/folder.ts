@@ -7,16 +7,17 @@ import { readBounded, replaceFile, rethrowWithPath, TensorFile, UsageError, writ
 import type { TensorSource } from "../files/index.js";
 import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
 import { isShardFileName } from "../pserver/index.js";
+import { frozenFileName, frozenIdOf, isFrozenFileName, newFrozenId } from "./frozen.js";
 import { keyTextsPath } from "./key-texts.js";
 import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
 import type { FolderLock, LockHolder } from "./lock.js";
 import { appendResult, isResult, isRunDone, METRICS_FILE, readPassLines } from "./metrics.js";
 import { type DeltaMetadata, deltaPath, listDeltaFiles, writeDelta } from "./published/delta.js";
 import { type ModelOptions, openPublished } from "./published/open.js";
-import { fileNameOf, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./saved.js";
-import type { RunMetadata, SavedFile, SavedKind } from "./saved.js";
+import { fileNameOf, frozenMetadata, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./saved.js";
+import type { CheckpointParts, RunMetadata, SavedFile, SavedKind } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
-import { manifestOf, type ShardManifest } from "./shards.js";
+import { manifestOf } from "./shards.js";
 import { isHuggingFaceFolder } from "./weights/huggingface.js";
 
 /** What to do about an earlier run in the folder. */
@@ -158,15 +159,25 @@ export class RunFolder {
     }
   }
 
+  /** Writes the frozen tensors, unless the folder has them under `id`, and returns their id. No checkpoint may be under way. */
+  async saveFrozen(tensors: () => Promise<TensorSource[]>, id = newFrozenId()): Promise<string> {
+    const file = join(this.path, frozenFileName(id));
+    if (existsSync(file)) return id;
+    // The file is as private as the checkpoint.
+    const { mode } = await stat(this.pathOf("checkpoint")).catch(() => ({ mode: 0o666 }));
+    await writeTensors(file, await tensors(), frozenMetadata(id), this.#lock, mode & 0o777);
+    return id;
+  }
+
   /**
    * `replaced` is the step of the present checkpoint, if that is valid and from this run. It is kept as an older one.
-   * Any `shards` must be on disk.
+   * Its `parts` must be on disk.
    */
   async saveCheckpoint(
     metadata: RunMetadata<"checkpoint">,
     tensors: readonly TensorSource[],
     replaced?: number,
-    shards?: ShardManifest,
+    parts?: CheckpointParts,
   ): Promise<void> {
     const file = this.pathOf("checkpoint");
     const { keepCheckpoints } = metadata.job.train;
@@ -176,19 +187,21 @@ export class RunFolder {
     // Some file systems have no links, and then there are no older checkpoints.
     if (replaced !== undefined && replaced < step && keepCheckpoints > 1)
       await link(file, join(this.path, `checkpoint-${replaced}.safetensors`)).catch(() => {});
-    await save(file, "checkpoint", metadata, tensors, this.#lock, shards);
+    await save(file, "checkpoint", metadata, tensors, this.#lock, parts);
     await this.pruneCheckpoints(keepCheckpoints - 1, step);
   }
 
-  /** Deletes the older checkpoints, except the newest `count` of those before `step`. No shards may be under way. */
+  /** Deletes the older checkpoints, except the newest `count` of those before `step`. No parts may be under way. */
   async pruneCheckpoints(count: number, step?: number): Promise<void> {
     await this.#pruneOlder(count, step);
-    await this.#pruneShards();
+    await this.#pruneParts();
   }
 
-  /** Deletes the shards that no checkpoint lists. While one cannot be read, it is not known which those are. */
-  async #pruneShards(): Promise<void> {
-    const unlisted = new Set((await readdir(this.path)).filter(isShardFileName));
+  /** Deletes the shards and frozen tensors that no checkpoint lists. While one cannot be read, it is not known which those are. */
+  async #pruneParts(): Promise<void> {
+    const unlisted = new Set(
+      (await readdir(this.path)).filter((name) => isShardFileName(name) || isFrozenFileName(name)),
+    );
     if (unlisted.size === 0) return;
     const older = (await this.olderCheckpoints()).map(({ file }) => file);
     try {
@@ -196,6 +209,8 @@ export class RunFolder {
         const file = await TensorFile.open(path);
         await file.close();
         for (const name of manifestOf(file)?.files ?? []) unlisted.delete(name);
+        const frozenId = frozenIdOf(file);
+        if (frozenId !== undefined) unlisted.delete(frozenFileName(frozenId));
       }
     } catch {
       return;

@@ -1,4 +1,5 @@
 export { type ReusePolicy, RunFolder } from "./folder.js";
+export { frozenIdOf } from "./frozen.js";
 export { KeyTexts, keyTextsPath, readSavedKeyTexts, withKeyTexts } from "./key-texts.js";
 export { assertUnlocked, type FolderLock, type LockHolder } from "./lock.js";
 export { isRunDone, readResults } from "./metrics.js";
@@ -17,6 +18,7 @@ export {
   type Publication,
   fileNameOf,
   isKeyTexts,
+  MAX_EAGER_BYTES,
   type RunMetadata,
   type SavedKind,
   type Position,

@@ -1,5 +1,6 @@
 // The two files that hold a run's tensors: the model and the checkpoint. Each is one safetensors file whose metadata
-// holds all else that is needed to use it, so replacing it is atomic.
+// holds all else that is needed to use it, so replacing it is atomic. A checkpoint may name other files, which are
+// written before it.
 
 import { z } from "zod";
 import { encodingSchema, streamStateSchema } from "../data/index.js";
@@ -7,17 +8,24 @@ import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } f
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
+import { FROZEN_KEY, withFrozen } from "./frozen.js";
 import { format1Schema, migrate } from "./migration.js";
 import { manifestMetadata, type ShardManifest, withShards } from "./shards.js";
+import { widened } from "./weights/floats.js";
 
 const FORMAT_VERSION = 2;
-/** Only a model with quantized rows has this version, so that earlier releases open all others. */
+/** A file has the lowest version that describes it, so that earlier releases open all that they can. */
 export const QUANTIZED_VERSION = 3;
+/** Of a checkpoint whose frozen tensors are in a file of their own, and of any file with BF16 tensors. */
+const FROZEN_VERSION = 4;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
 /** A job has at most 100,000 values. An encoding adds few objects, but long lists, such as a vocabulary. */
 const METADATA_LIMITS: JsonLimits = { depth: 64, objects: 2 ** 18, lists: 2 ** 20, keys: 2 ** 20, values: 2 ** 24 };
 const MAX_SHOWN_ISSUES = 20;
+
+/** A larger file is verified when its values are first read, so that one too large for the device is refused at once. */
+export const MAX_EAGER_BYTES = 1 << 28;
 
 /** A state that a run has published. A chain begins with a base, and each delta adds 1 to its `sequence`. */
 export const publicationSchema = z.object({
@@ -90,16 +98,22 @@ const schemas = { model: modelSchema, checkpoint: checkpointSchema };
 export type SavedKind = keyof typeof schemas;
 export type RunMetadata<K extends SavedKind> = z.output<(typeof schemas)[K]>;
 
-/** A model's tensors, which may come from several files. `path` and `verify` are the first's. */
-export type ModelTensors = TensorReader & Pick<TensorFile, "path" | "verify">;
+/** A model's tensors, which may come from several files. `path` is the first's. */
+export type ModelTensors = TensorReader & Pick<TensorFile, "path">;
 
 export interface SavedFile<K extends SavedKind> {
   readonly metadata: RunMetadata<K>;
-  /** A checkpoint's include those of its shards. */
-  readonly tensors: K extends "model" ? ModelTensors : TensorReader;
+  /** A checkpoint's include those of its shards, and its frozen ones. BF16 is read as F32. */
+  readonly tensors: ModelTensors;
 }
 
 export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;
+
+/** The other files that hold a checkpoint's tensors. */
+export interface CheckpointParts {
+  readonly shards?: ShardManifest;
+  readonly frozenId?: string;
+}
 
 export function save<K extends SavedKind>(
   file: string,
@@ -107,15 +121,24 @@ export function save<K extends SavedKind>(
   metadata: RunMetadata<K>,
   tensors: readonly TensorSource[],
   fence?: Fence,
-  shards?: ShardManifest,
+  { shards, frozenId }: CheckpointParts = {},
 ): Promise<void> {
-  return writeTensors(
-    file,
-    tensors,
-    { ...VERSION_METADATA, [`scull.${kind}`]: JSON.stringify(metadata), ...manifestMetadata(shards) },
-    fence,
-  );
+  const own = { [`scull.${kind}`]: JSON.stringify(metadata), ...manifestMetadata(shards) };
+  const version = frozenId === undefined ? versionMetadataFor(tensors) : frozenMetadata(frozenId);
+  return writeTensors(file, tensors, { ...version, ...own }, fence);
 }
+
+export const frozenMetadata = (id: string): Record<string, string> => ({
+  "scull.version": String(FROZEN_VERSION),
+  [FROZEN_KEY]: id,
+});
+
+export const versionMetadataFor = (
+  tensors: readonly TensorSource[],
+  least = FORMAT_VERSION,
+): Record<string, string> => ({
+  "scull.version": String(tensors.some(({ dtype }) => dtype === "BF16") ? FROZEN_VERSION : least),
+});
 
 export const isKeyTexts = ({ name, dtype }: { name: string; dtype?: string }): boolean =>
   dtype === "U8" && name.endsWith(".ids");
@@ -127,7 +150,7 @@ async function readKeyLines(file: TensorReader, tensor: string): Promise<string[
 
 export function checkVersion(file: string, { metadata }: TensorReader): void {
   const version = metadata["scull.version"];
-  if (Number(version) > QUANTIZED_VERSION)
+  if (Number(version) > FROZEN_VERSION)
     throw new UsageError(`${file}: has format version ${version}, and needs a newer scull`);
 }
 
@@ -182,20 +205,31 @@ export async function readMetadata<K extends SavedKind>(file: string, kind: K): 
   return parseMetadata(file, tensors, kind).finally(() => tensors.close());
 }
 
-/** Opens a file and verifies its checksum, which past `maxVerifiedBytes` is left to the caller. The caller closes `tensors`. */
+/** Adds the tensors of the files that a checkpoint names. If this resolves, closing the result closes all. */
+export async function withParts(file: TensorFile, maxEagerBytes: number): Promise<TensorReader> {
+  const sharded = await withShards(file, maxEagerBytes);
+  return withFrozen(file.path, sharded, maxEagerBytes).catch(async (error: unknown) => {
+    await sharded.close();
+    throw error;
+  });
+}
+
+/** Opens a file and verifies its checksum: past `maxEagerBytes`, at the first read. The caller closes `tensors`. */
 export async function openSaved<K extends SavedKind>(
-  file: string,
+  path: string,
   kind: K,
-  maxVerifiedBytes = Infinity,
+  maxEagerBytes = Infinity,
 ): Promise<SavedFile<K>> {
-  const tensors = await TensorFile.open(file);
+  const file = await TensorFile.open(path);
   try {
-    checkVersion(file, tensors);
-    if (tensors.byteLength <= maxVerifiedBytes) await tensors.verify();
-    const metadata = await parseMetadata(file, tensors, kind);
-    return { metadata, tensors: kind === "model" ? tensors : await withShards(tensors) } as SavedFile<K>;
+    checkVersion(path, file);
+    await file.verify(maxEagerBytes);
+    const metadata = await parseMetadata(path, file, kind);
+    // F16 is left to the readers of quantized rows.
+    const tensors = widened(path, kind === "model" ? file : await withParts(file, maxEagerBytes), ["BF16"]);
+    return { metadata, tensors: Object.assign(tensors, { path }) };
   } catch (error) {
-    await tensors.close();
+    await file.close();
     throw error;
   }
 }

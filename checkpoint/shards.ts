@@ -49,14 +49,14 @@ export function manifestOf({ path, metadata }: TensorFile): ShardManifest | unde
 }
 
 /** Adds the tensors of any shards to the file's, and verifies those. If this resolves, closing the result closes all. */
-export async function withShards(file: TensorFile): Promise<TensorReader> {
+export async function withShards(file: TensorFile, maxEagerBytes: number): Promise<TensorReader> {
   const manifest = manifestOf(file);
   if (!manifest) return file;
   const shards: TensorFile[] = [];
   const closeShards = (): Promise<unknown> => Promise.all(shards.map((shard) => shard.close()));
   try {
     for (const name of manifest.files) shards.push(await TensorFile.open(join(dirname(file.path), name)));
-    await Promise.all(shards.map((shard) => checkShard(shard, manifest)));
+    await Promise.all(shards.map((shard) => checkShard(shard, manifest, maxEagerBytes)));
     checkDense(shards, manifest);
   } catch (error) {
     await closeShards();
@@ -79,7 +79,7 @@ export async function withShards(file: TensorFile): Promise<TensorReader> {
   return new LazyStateDict(file.path, tensors, { metadata: file.metadata, close });
 }
 
-async function checkShard(shard: TensorFile, { files, stores }: ShardManifest): Promise<void> {
+async function checkShard(shard: TensorFile, { files, stores }: ShardManifest, maxEagerBytes: number): Promise<void> {
   checkShardMetadata(shard);
   for (const { name, rows, recordWords, tensors } of stores) {
     const { dtype, shape = [] } = shard.tensors.get(name) ?? {};
@@ -91,7 +91,7 @@ async function checkShard(shard: TensorFile, { files, stores }: ShardManifest): 
       tensors.every(({ start, words }) => start + words <= recordWords);
     if (!fits) throw new UsageError(`${shard.path}: does not hold ${name} as its checkpoint says`);
   }
-  await shard.verify();
+  await shard.verify(maxEagerBytes);
 }
 
 const denseSizeIn = (shard: TensorFile, vector: string): number =>

@@ -146,14 +146,18 @@ function finiteSource(
   };
 }
 
-/** The machine's buffers, to save. */
-export const currentBuffers = ({ buffers, device }: GradientMachine, step: number): TensorSource<Float32Array>[] =>
-  [...buffers].map(([name, variable]) =>
-    finiteSource(step, name, variable.shape, 0, ({ offset, size }) => device.read(variable, offset, size)),
+/** Some of the machine's buffers, to save. */
+export const currentBuffers = (
+  { buffers, device }: GradientMachine,
+  specs: readonly TensorSpec[],
+  step: number,
+): TensorSource<Float32Array>[] =>
+  specs.map(({ name, shape }) =>
+    finiteSource(step, name, shape, 0, ({ offset, size }) => device.read(buffers.get(name)!, offset, size)),
   );
 
 /**
- * The dense tensors to save: the machine's buffers, and its weights or else the `optimizer`'s with their slots.
+ * The dense tensors that change: the running statistics, and its weights or else the `optimizer`'s with their slots.
  * Reading a value that is not finite throws.
  */
 export function currentState(
@@ -167,5 +171,5 @@ export function currentState(
       finiteSource(step, tensorName(name, slot), shape, offset, (span) => optimizer!.read(slot, span)),
     ),
   ]);
-  return [...parameters, ...currentBuffers(machine, step)];
+  return [...parameters, ...currentBuffers(machine, machine.network.runningStatistics, step)];
 }

@@ -69,7 +69,8 @@ export class TensorFile {
   readonly tensors: Map<string, { dtype: Dtype; shape: number[] }>;
   /** Whether `verify` has anything to check; other programs write no checksum. */
   readonly hasChecksum: boolean;
-  #isVerified = false;
+  #verified?: Promise<void>;
+  #verifiesBeforeReading = false;
 
   private constructor(
     readonly path: string,
@@ -96,19 +97,32 @@ export class TensorFile {
   /** The values of an F32 tensor, in chunks of at most 1 MiB that the caller may keep. */
   async *chunks(name: string): AsyncIterable<Float32Array> {
     const { start, end } = this.#entry(name, "F32");
+    if (this.#verifiesBeforeReading) await this.verify();
     for await (const bytes of this.#readChunks(start, end)) yield new Float32Array(bytes.buffer);
   }
 
   /** The bytes of a tensor's elements from `first` on: `count` of them, or as many as there are. */
   async slice(name: string, dtype: Dtype, first = 0, count = Infinity): Promise<ArrayBuffer> {
     const { start, end } = this.#entry(name, dtype);
+    if (this.#verifiesBeforeReading) await this.verify();
     const at = (element: number): number => Math.min(end, start + element * bytesPerElement({ dtype }));
     return (await this.#read(at(first), at(first + count))).buffer;
   }
 
-  /** Reads the whole file, and fails unless it is what `writeTensors` wrote. */
-  async verify(): Promise<void> {
-    if (this.#isVerified) return;
+  /**
+   * Reads the whole file, and fails unless it is what `writeTensors` wrote. For a file of more than `maxEagerBytes`,
+   * that is left to the first read of its values.
+   */
+  async verify(maxEagerBytes = Infinity): Promise<void> {
+    if (this.header.size > maxEagerBytes) this.#verifiesBeforeReading = true;
+    else await (this.#verified ??= this.#compareChecksum());
+  }
+
+  close(): Promise<void> {
+    return this.handle.close();
+  }
+
+  async #compareChecksum(): Promise<void> {
     if (!this.hasChecksum) throw new UsageError(`${this.path}: has no checksum: it is damaged, or not from scull`);
     let crc: number | undefined;
     for await (const bytes of this.#readChunks(0, this.header.size)) {
@@ -118,15 +132,6 @@ export class TensorFile {
     if (formatChecksum(crc ?? 0) !== this.header.checksum) {
       throw new UsageError(`${this.path}: is damaged: its contents do not match its checksum`);
     }
-    this.#isVerified = true;
-  }
-
-  get byteLength(): number {
-    return this.header.size;
-  }
-
-  close(): Promise<void> {
-    return this.handle.close();
   }
 
   #entry(name: string, dtype: Dtype): { start: number; end: number } {

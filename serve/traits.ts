@@ -22,7 +22,7 @@ export interface ModelTraits {
 /** If the model `searches`, its output is a query's vector. */
 export function readTraits(dir: string, module: string | undefined, searches: boolean): Promise<ModelTraits> {
   // The model's own process verifies the checksums, and deltas change only weights.
-  const options = { maxVerifiedBytes: 0, upTo: 0, onBrokenChain(): void {} };
+  const options = { maxEagerBytes: 0, upTo: 0, onBrokenChain(): void {} };
   return withSavedModel(dir, module, async (_, network) => traitsOf(network, searches), options);
 }
 

@@ -1,6 +1,6 @@
 // What trainer 0 saves in the run's folder: checkpoints, the best pass, and at the end the tested model.
 
-import { readResults, type RunFolder, type RunMetadata } from "../checkpoint/index.js";
+import { frozenIdOf, readResults, type RunFolder, type RunMetadata } from "../checkpoint/index.js";
 import type { Segment } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { Scores } from "../gradientmachine/index.js";
@@ -24,6 +24,8 @@ export class CheckpointManager {
   publisher?: Publisher;
   readonly #writer: CheckpointWriter;
   readonly #averaged?: AveragedStatistics;
+  /** Of the file that has this run's frozen tensors. */
+  #frozenId?: string;
 
   constructor(
     private readonly folder: RunFolder,
@@ -34,6 +36,7 @@ export class CheckpointManager {
   ) {
     const { job, data, network, initial, machine, events } = replica;
     const isLast = initial.run !== undefined && initial.file === folder.pathOf("checkpoint");
+    if (initial.run !== undefined) this.#frozenId = frozenIdOf(initial.tensors!);
     this.#writer = new CheckpointWriter(folder, events, isLast ? initial.position.step : undefined);
     this.validation =
       data.validation && new Validation(job, data.validation, network, () => evaluation.score("validation"));
@@ -91,8 +94,7 @@ export class CheckpointManager {
     const { validation, state } = this;
     const { position } = this.steps;
     if (!validation) return undefined;
-    const evaluate = (): Promise<Scores> =>
-      validation.evaluate(position.pass, () => state.stateDict("model", position));
+    const evaluate = (): Promise<Scores> => validation.evaluate(position.pass, () => state.changing("model", position));
     return this.replica.phases.during("test", () => this.#withModel(evaluate));
   }
 
@@ -121,9 +123,13 @@ export class CheckpointManager {
       },
     };
     await this.flush();
-    const shards = await this.state.saveShards(this.folder.lockText);
-    const tensors = await this.state.stateDict("checkpoint", position, shards !== undefined);
-    await this.#writer.write(metadata, [...tensors, ...rankState, ...(this.validation?.tensors ?? [])], shards);
+    const { folder, state } = this;
+    if (state.hasFrozen)
+      this.#frozenId = await folder.saveFrozen(() => state.frozen("checkpoint", position), this.#frozenId);
+    const shards = await state.saveShards(folder.lockText);
+    const changing = await state.changing("checkpoint", position, shards !== undefined);
+    const tensors = [...changing, ...rankState, ...(this.validation?.tensors ?? [])];
+    await this.#writer.write(metadata, tensors, shards, this.#frozenId);
   }
 
   /** Resolves when the last checkpoint is on disk. */
@@ -174,7 +180,7 @@ export class CheckpointManager {
     await phases.during("checkpoint", async () => {
       await updater.apply();
       await this.#averaged?.apply(position.pass);
-      const last = await this.state.stateDict("model", position);
+      const last = await this.state.model(position);
       await folder.saveModel(this.#metadata, validation?.bestOf(last) ?? last);
     });
     await folder.pruneCheckpoints(0);

@@ -24,10 +24,13 @@ export class CheckpointWriter {
     metadata: RunMetadata<"checkpoint">,
     tensors: readonly TensorSource[],
     shards?: PendingShards,
+    frozenId?: string,
   ): Promise<void> {
     const isCopied = tensors.reduce((bytes, tensor) => bytes + byteCount(tensor), 0) <= COPIED_BYTES;
     const sources = isCopied ? await copyTensors(tensors) : tensors;
-    this.#writing = this.#save(metadata, sources, shards).catch((error: Error) => void (this.#failure = error));
+    this.#writing = this.#save(metadata, sources, shards, frozenId).catch(
+      (error: Error) => void (this.#failure = error),
+    );
     if (!isCopied) await this.flush();
   }
 
@@ -46,9 +49,10 @@ export class CheckpointWriter {
     metadata: RunMetadata<"checkpoint">,
     tensors: readonly TensorSource[],
     shards?: PendingShards,
+    frozenId?: string,
   ): Promise<void> {
     await shards?.written;
-    await this.folder.saveCheckpoint(metadata, tensors, this.step, shards?.manifest);
+    await this.folder.saveCheckpoint(metadata, tensors, this.step, { shards: shards?.manifest, frozenId });
     this.step = metadata.position.step;
     this.events.emit({ event: "checkpoint", step: this.step });
   }

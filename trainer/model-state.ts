@@ -15,14 +15,23 @@ import type { SavedKind, ShardManifest } from "../checkpoint/index.js";
 import type { LoadedData } from "../data/index.js";
 import type { TensorSource } from "../files/index.js";
 import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf, type TableConfig } from "../optimizers/index.js";
-import type { TrainerUpdater } from "../pserver/index.js";
+import { modes, type TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";
 import type { Replica } from "./process.js";
 
 /** The vectors that the optimizer keeps beside the dense weights. */
-export function slotsIn({ job: { optimizer }, network }: Preparation): readonly string[] {
+export function slotsIn({ job: { optimizer }, network }: Pick<Preparation, "job" | "network">): readonly string[] {
   if (isLinear(optimizer)) return [];
   return isQuasiNewton(optimizer) ? slotsOf(optimizer) : createRule(optimizer, network.layout.parameters).slots;
+}
+
+/** The fewest vectors of the parameters' size that a trainer's device holds beside them: the gradient, and any slots. */
+export function stateVectorsIn(preparation: Pick<Preparation, "job" | "network">, isAlone: boolean): number {
+  const { optimizer, cluster } = preparation.job;
+  if (isLinear(optimizer)) return 0;
+  const { connectsPeers, hasLocalWeights } = modes[cluster.mode];
+  const hasSlots = !isQuasiNewton(optimizer) && (isAlone || connectsPeers || hasLocalWeights);
+  return 1 + (hasSlots ? slotsIn(preparation).length : 0);
 }
 
 /** The shards that servers are writing. */
@@ -78,7 +87,7 @@ export class ModelState {
   async saveShards(lock: string): Promise<PendingShards | undefined> {
     const { job, network } = this.replica;
     const { tables, isDenseOnServers } = this.updater;
-    const stores = network.layout.tables.flatMap((table) => shardedStoresOf(table, job));
+    const stores = this.#trainedTables.flatMap((table) => shardedStoresOf(table, job));
     const vectors = isDenseOnServers ? ["weight", ...this.#slots] : [];
     if (!tables.saveShards || stores.length + vectors.length === 0) return undefined;
     if (!(job.cluster.shardCheckpoints ?? (await this.#bytesIn(stores, vectors)) > MIN_SHARDED_BYTES)) return undefined;
@@ -93,16 +102,29 @@ export class ModelState {
     return save && { manifest: { files: [...save.files], stores, dense }, written: save.written };
   }
 
-  /** Lists the tensors that a file of this kind holds, but for any in shards. They must be read before the next batch. */
-  async stateDict(kind: SavedKind, clock: Clock, hasShards = false, isBase = false): Promise<TensorSource[]> {
+  get hasFrozen(): boolean {
+    return this.replica.network.frozen.length + this.#frozenTables.length > 0;
+  }
+
+  /** Lists the frozen tensors, as a file of this kind holds them. */
+  async frozen(kind: SavedKind, clock: Clock): Promise<TensorSource[]> {
+    const { job, network, machine } = this.replica;
+    const sources: TensorSource[] = currentBuffers(machine, network.frozen, clock.step);
+    for (const table of this.#frozenTables)
+      sources.push(...(await tableTensors(this.updater.tables, table, job, kind, clock)));
+    return sources;
+  }
+
+  /** Lists the other tensors, but for any in shards. They must be read before the next batch. */
+  async changing(kind: SavedKind, clock: Clock, hasShards = false, isBase = false): Promise<TensorSource[]> {
     const { job, network, machine } = this.replica;
     const { tables, isDenseOnServers } = this.updater;
     const optimizer = { slots: this.#slots, read: this.updater.read.bind(this.updater) };
     const sources: TensorSource[] =
       hasShards && isDenseOnServers
-        ? currentBuffers(machine, clock.step)
+        ? currentBuffers(machine, network.runningStatistics, clock.step)
         : currentState(machine, clock.step, kind === "checkpoint" ? optimizer : undefined);
-    for (const table of hasShards ? [] : network.layout.tables)
+    for (const table of hasShards ? [] : this.#trainedTables)
       sources.push(...(await tableTensors(tables, table, job, kind, clock)));
     for (const texts of this.#texts.values()) sources.push(await texts.tensor(tables, isBase));
     return sources;
@@ -118,17 +140,14 @@ export class ModelState {
     for (const { name } of this.#trainedTables) for await (const _ of this.updater.tables.changes(name));
   }
 
-  /** A model's tensors, for a base that is to be published. */
-  base(clock: Clock): Promise<TensorSource[]> {
-    return this.stateDict("model", clock, false, true);
+  /** All of a model's tensors. `isBase` says that it is to be published. */
+  async model(clock: Clock, isBase = false): Promise<TensorSource[]> {
+    return [...(await this.changing("model", clock, false, isBase)), ...(await this.frozen("model", clock))];
   }
 
   /** The tensors of a delta since the last one, and the tables among them. They must be read before the next batch. */
   async delta(clock: Clock): Promise<{ tables: string[]; tensors: TensorSource[] }> {
-    const { network, machine } = this.replica;
-    const tensors: TensorSource[] = currentState(machine, clock.step).filter(
-      ({ name }) => !network.frozen.some((one) => one.name === name),
-    );
+    const tensors: TensorSource[] = currentState(this.replica.machine, clock.step);
     for (const table of this.#trainedTables) {
       const changed = await changedTensors(this.updater.tables, table, clock);
       tensors.push(...changed.tensors, ...[this.#texts.get(table.name)?.unpublished(changed.keys) ?? []].flat());
@@ -138,6 +157,10 @@ export class ModelState {
 
   get #trainedTables(): TableConfig[] {
     return this.replica.network.layout.tables.filter(({ frozen }) => !frozen);
+  }
+
+  get #frozenTables(): TableConfig[] {
+    return this.replica.network.layout.tables.filter(({ frozen }) => frozen);
   }
 
   async #bytesIn(stores: ShardManifest["stores"], vectors: readonly string[]): Promise<number> {

@@ -99,7 +99,7 @@ export class Publisher {
     if (deltas >= FOLD.maxDeltas || (deltas >= FOLD.minDeltas && chain!.deltaBytes >= FOLD.share * chain!.baseBytes)) {
       const base = chain?.last ?? { run: this.replica.runId, chain: randomBytes(4).toString("hex"), sequence: 0, step };
       // The deltas since the old base stay, for whoever has opened that, or follows a little behind.
-      await folder.saveModel({ ...metadata, publication: base }, await state.base(clock), chain?.base.sequence);
+      await folder.saveModel({ ...metadata, publication: base }, await state.model(clock, true), chain?.base.sequence);
       this.#chain = {
         base,
         last: base,

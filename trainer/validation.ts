@@ -89,7 +89,7 @@ export class Validation {
     }
   }
 
-  /** Scores the machine's weights, which are those after `pass`, and which `model` gives. */
+  /** Scores the machine's weights, which are those after `pass`, and of which `model` gives all that are not frozen. */
   async evaluate(pass: number, model: () => Promise<TensorSource[]>): Promise<Scores> {
     const scores = await this.score();
     const criterion = criterionOf(this.job);
@@ -103,8 +103,7 @@ export class Validation {
     this.best = { pass, score, digest: digestOf(this.rows), waited: 0 };
     // The earlier copy is dropped first, so that two are never held.
     this.#kept = [];
-    const isFrozen = (tensor: TensorSource): boolean => this.network.frozen.some(({ name }) => name === tensor.name);
-    this.#kept = await copyTensors((await model()).filter((tensor) => !isFrozen(tensor)));
+    this.#kept = await copyTensors(await model());
     return scores;
   }
 

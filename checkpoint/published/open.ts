@@ -1,14 +1,14 @@
 // Opens a run's model in its newest published state: the base, with the deltas of its chain that follow it.
 
 import { dirname } from "node:path";
-import { type TensorFile, UsageError } from "../../files/index.js";
+import { UsageError } from "../../files/index.js";
 import { openSaved, type Publication, readMetadata, type SavedFile } from "../saved.js";
 import { Delta, lastSequenceAfter, readPublication } from "./delta.js";
 import { overlay } from "./overlay.js";
 
 export interface ModelOptions {
-  /** A larger base is left for the caller to verify. */
-  readonly maxVerifiedBytes?: number;
+  /** A larger base is verified only when its values are first read. */
+  readonly maxEagerBytes?: number;
   /** Gets the error of a delta that is missing or damaged, which then only ends the chain. */
   readonly onBrokenChain?: (error: UsageError) => void;
   /** The sequence number of the last delta to take. */
@@ -19,7 +19,7 @@ export interface ModelOptions {
 const MAX_ATTEMPTS = 3;
 
 export async function openPublished(file: string, options: ModelOptions, attempt = 1): Promise<SavedFile<"model">> {
-  const saved = await openSaved(file, "model", options.maxVerifiedBytes);
+  const saved = await openSaved(file, "model", options.maxEagerBytes);
   const { publication: base } = saved.metadata;
   if (!base) return saved;
   const deltas: Delta[] = [];
@@ -36,7 +36,7 @@ export async function openPublished(file: string, options: ModelOptions, attempt
     if (fault) options.onBrokenChain!(fault);
     if (deltas.length === 0) return saved;
     const metadata = { ...saved.metadata, publication: deltas.at(-1)!.publication };
-    return { metadata, tensors: await overlay(saved.tensors as TensorFile, deltas) };
+    return { metadata, tensors: await overlay(saved.tensors, deltas) };
   } catch (error) {
     await saved.tensors.close();
     throw error;

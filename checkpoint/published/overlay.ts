@@ -1,7 +1,6 @@
 // A base model with deltas laid over it, read as if it were one file. Only the deltas' newest values are held in memory.
 
 import { hashKey } from "../../embedding/index.js";
-import type { TensorFile } from "../../files/index.js";
 import { piecesOf } from "../../optimizers/index.js";
 import { joinArrays } from "../../util/index.js";
 import type { ModelTensors } from "../saved.js";
@@ -140,7 +139,7 @@ async function unnamedRows(keys: LazyTensor, named: KeyNumbers): Promise<Uint32A
 }
 
 /** `deltas` are in order, and may be closed afterwards. Closing the result closes `base`. */
-export async function overlay(base: TensorFile, deltas: readonly Delta[]): Promise<ModelTensors> {
+export async function overlay(base: ModelTensors, deltas: readonly Delta[]): Promise<ModelTensors> {
   const tensors = lazyTensors(base);
   const last = deltas.at(-1)!;
   for (const name of last.denseNames) {
@@ -164,5 +163,5 @@ export async function overlay(base: TensorFile, deltas: readonly Delta[]): Promi
     tensors.set(table, keptThenAdded(lazyTensor(base, table), kept, new Uint32Array(patch.rows.buffer)));
     tensors.set(keys, keptThenAdded(lazyTensor(base, keys), kept, patch.keys));
   }
-  return Object.assign(new LazyStateDict(base.path, tensors, base), { path: base.path, verify: () => base.verify() });
+  return Object.assign(new LazyStateDict(base.path, tensors, base), { path: base.path });
 }

@@ -15,7 +15,8 @@ import {
 import { type Clock, nameOfMethod, scheduleTime, stepRuleOf } from "../../optimizers/index.js";
 import { RunFolder } from "../folder.js";
 import { withKeyTexts } from "../key-texts.js";
-import { kindOf, openSaved, readMetadata, parseMetadata, type RunMetadata, type SavedFile } from "../saved.js";
+import { kindOf, MAX_EAGER_BYTES, openSaved, readMetadata, parseMetadata } from "../saved.js";
+import type { RunMetadata, SavedFile } from "../saved.js";
 import { readChain } from "../published/open.js";
 import { dequantized } from "../quantized.js";
 import { readSettingsFiles } from "../weights/huggingface.js";
@@ -110,7 +111,9 @@ async function hasPublishedSinceCheckpoint(folder: RunFolder): Promise<boolean> 
 
 async function openNewest(folder: RunFolder, kind: "checkpoint" | "model"): Promise<StateDict> {
   try {
-    return (await (kind === "model" ? folder.openModel() : openSaved(folder.pathOf(kind), kind))).tensors;
+    const maxEagerBytes = MAX_EAGER_BYTES;
+    if (kind === "model") return (await folder.openModel({ maxEagerBytes })).tensors;
+    return (await openSaved(folder.pathOf(kind), kind, maxEagerBytes)).tensors;
   } catch (error) {
     const model = folder.pathOf("model");
     if (!(error instanceof UsageError) || kind === "model" || !existsSync(model)) throw error;
@@ -143,7 +146,7 @@ async function openFinishedModel(
     isOutOfPatience(job, position.pass, best) ||
     solver?.isConverged
   ) {
-    const saved = await folder.openModel();
+    const saved = await folder.openModel({ maxEagerBytes: MAX_EAGER_BYTES });
     if (changesBetween(withoutPaths(saved.metadata.job), withoutPaths(job)).length === 0) return saved;
     await saved.tensors.close();
   }

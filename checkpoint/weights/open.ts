@@ -3,22 +3,13 @@
 import { existsSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
-import {
-  readRange,
-  refuseUrl,
-  regularFileSize,
-  rethrowWithPath,
-  TensorFile,
-  type TensorReader,
-  UsageError,
-} from "../../files/index.js";
-import type { Dtype } from "../../files/index.js";
-import { fromBf16, fromF16 } from "../../util/index.js";
-import { withShards } from "../shards.js";
+import { readRange, refuseUrl, regularFileSize, rethrowWithPath, TensorFile, UsageError } from "../../files/index.js";
+import { MAX_EAGER_BYTES, withParts } from "../saved.js";
+import { widened } from "./floats.js";
 import { isHuggingFaceFolder, openHuggingFace, refuseOtherCheckpoints } from "./huggingface.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
-import { LazyStateDict, lazyTensors, type StateDict } from "./state-dict.js";
+import type { StateDict } from "./state-dict.js";
 
 const MAX_FILES = 100_000;
 /** Enough for tar's signature, at byte 257. */
@@ -64,31 +55,16 @@ async function openFile(file: string): Promise<StateDict> {
   return openSafetensors(file);
 }
 
-const TO_F32: Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array>> = {
-  F64: (bytes) => new Float32Array(new Float64Array(bytes)),
-  BF16: (bytes) => fromBf16(new Uint16Array(bytes), new Float32Array(bytes.byteLength / 2)),
-  F16: fromF16,
-};
-
 /** Floats of any width are read as F32. */
 async function openSafetensors(path: string): Promise<StateDict> {
-  const opened = await TensorFile.open(path);
-  let file: TensorReader;
+  const file = await TensorFile.open(path);
   try {
-    if (opened.hasChecksum) await opened.verify();
-    file = await withShards(opened);
+    if (file.hasChecksum) await file.verify(MAX_EAGER_BYTES);
+    return widened(path, await withParts(file, MAX_EAGER_BYTES));
   } catch (error) {
-    await opened.close();
+    await file.close();
     throw error;
   }
-  const tensors = lazyTensors(file);
-  for (const [name, { dtype, shape, read }] of tensors) {
-    const convert = TO_F32[dtype];
-    if (!convert) continue;
-    const readF32: typeof read = async (first, count) => convert(await read(first, count)).buffer as ArrayBuffer;
-    tensors.set(name, { dtype: "F32", shape, read: readF32 });
-  }
-  return new LazyStateDict(path, tensors, file);
 }
 
 async function openFolder(folder: string): Promise<StateDict> {

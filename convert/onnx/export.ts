@@ -32,13 +32,12 @@ export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
     const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
     const { graph, outputs } = translate(saved, path);
     const model = await encodeModel(graph, path);
-    await tensors.verify();
     const manifest = createManifest(saved, outputs, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
     return { model, manifest, notes: network.generates ? [generates] : [] };
   }
-  // A file that may be too large is verified last, so that refusing it does not take seconds.
-  return withSavedModel(path, module, convert, { maxVerifiedBytes: MAX_BYTES });
+  // A file that may be too large is verified only when its values are read, so that refusing it does not take seconds.
+  return withSavedModel(path, module, convert, { maxEagerBytes: MAX_BYTES });
 }
 
 interface Trace {

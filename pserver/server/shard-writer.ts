@@ -65,7 +65,9 @@ export class ShardWriter {
     await this.tables.inTurn(async () => {
       if (this.#save?.reply.isDone === false) throw new PreconditionError("another save is under way");
       const dense = await copyDense();
-      const snapshots = await Promise.all(this.tables.stores.map((store) => takeSnapshot(store.device, store)));
+      // Trainer 0 saves the frozen tables, once for the run.
+      const stores = [...this.tables.byName.values()].flatMap((table) => (table.shape.frozen ? [] : table.stores));
+      const snapshots = await Promise.all(stores.map((store) => takeSnapshot(store.device, store)));
       const reply: Save["reply"] = { bytes: 0, isDone: false };
       const done = this.#write(shardFileName(step, tag, this.shard), tag, dense, snapshots, reply)
         .catch(({ message }: Error) => void (reply.failure = message))

@@ -5,7 +5,6 @@ import { join } from "node:path";
 import { parseOverride } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import type { RunRequest } from "../../dist/trainer/index.js";
-import { TensorFile } from "../../dist/files/index.js";
 import { type SavedKind, openSaved } from "../../dist/checkpoint/saved.js";
 import { concatChunks } from "../../dist/checkpoint/state.js";
 import type { Event, Workspace } from "./cli.js";
@@ -89,7 +88,7 @@ export async function factsOf<K extends SavedKind>(folder: string, kind: K) {
 
 /** The f32 tensors of a run's model or checkpoint, by name. */
 export async function tensorsOf(folder: string, kind: SavedKind = "model"): Promise<Record<string, Float32Array>> {
-  const file = await TensorFile.open(join(folder, `${kind}.safetensors`));
+  const { tensors: file } = await openSaved(join(folder, `${kind}.safetensors`), kind);
   const tensors: Record<string, Float32Array> = {};
   for (const [name, { dtype }] of file.tensors)
     if (dtype === "F32") tensors[name] = await concatChunks(file.chunks(name));
