@@ -23,7 +23,7 @@ export * from "./graph/views.js";
 export { roundToHalf } from "./graph/half.js";
 export { evaluateReference } from "./reference.js";
 export type { Precision } from "./lowering/kernel.js";
-export { checkFitsHost, HeapFullError, OutOfMemoryError } from "./lowering/memory.js";
+export { checkFitsHost, HeapFullError, hostMemoryBytes, OutOfMemoryError } from "./lowering/memory.js";
 export type { KernelTiming } from "./lowering/summary.js";
 export { loadAssembler, openDevice } from "./open.js";
 export { measurePeak, type Peak } from "./peak.js";

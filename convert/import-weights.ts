@@ -15,7 +15,7 @@ import { type Encoding, encodingWithoutData, isHoldOut, loadData } from "../data
 import { type TensorSource, UsageError } from "../files/index.js";
 import type { Constraint, TensorSpec } from "../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, refuseFaults } from "../job/index.js";
-import { type Imported, type ImportRequest, saveImported } from "./imported.js";
+import { checkImportFits, type Imported, type ImportRequest, saveImported } from "./imported.js";
 
 /** What training would have learned of the inputs. Without `longest`, sequences are as long as the job allows. */
 interface LearnedInputs {
@@ -43,6 +43,7 @@ export async function saveWeights(
     const { encoding, longest = longestAllowed(job, initial.warmStart), notes } = await learn(initial.warmStart);
     const network = buildJobNetwork(document, encoding);
     refuseFaults(document, network);
+    await checkImportFits(network, request);
     const fitted = await adaptInitialState({ ...initial, notes }, { job, encoding, network });
     const tensors = tensorSpecs(network).flatMap((spec) => savedFor(spec, fitted, job));
     const { pretrained } = initial;

@@ -2,7 +2,9 @@
 
 import { rm } from "node:fs/promises";
 import { RunFolder, type RunMetadata } from "../checkpoint/index.js";
+import { type DeviceChoice, DryRunDevice, openDevice } from "../compute/index.js";
 import { type TensorSource, UsageError } from "../files/index.js";
+import { checkFits, type Network } from "../gradientmachine/index.js";
 import type { Override } from "../job/index.js";
 
 export interface ImportRequest {
@@ -12,6 +14,8 @@ export interface ImportRequest {
   readonly overrides: readonly Override[];
   readonly out: string;
   readonly overwrite: boolean;
+  /** Where the model is to run. `auto` is this machine's device, and the others may be another's. */
+  readonly device?: DeviceChoice;
 }
 
 /** A model's folder has been written. A job's text is for the caller to write. */
@@ -22,6 +26,24 @@ export interface Imported {
 
 /** Whether `out` asks for a job, and not for a run's folder. */
 export const namesJobFile = (out: string): boolean => /\.ya?ml$/i.test(out);
+
+/** Refuses a model that could not be loaded where it is to run. */
+export async function checkImportFits(network: Network, { device: choice = "auto" }: ImportRequest): Promise<void> {
+  try {
+    return checkFits(network, await DryRunDevice.open(choice === "webgpu" ? choice : "cpu"));
+  } catch (error) {
+    if (choice !== "auto") throw error;
+  }
+  const device = await openDevice(choice, { threads: 1 });
+  try {
+    checkFits(network, device);
+  } catch (error) {
+    if (error instanceof UsageError) error.message += ". To import it for another machine's GPU, give --device webgpu";
+    throw error;
+  } finally {
+    await device.close();
+  }
+}
 
 export async function saveImported(
   { out, overwrite }: ImportRequest,

@@ -1,6 +1,7 @@
 // A saved model, loaded on a device to test or to predict.
 
-import { type ModelOptions, redactErrors, RunFolder, type RunMetadata, type SavedFile } from "../checkpoint/index.js";
+import { MAX_EAGER_BYTES, redactErrors, RunFolder } from "../checkpoint/index.js";
+import type { ModelOptions, RunMetadata, SavedFile } from "../checkpoint/index.js";
 import type { Device } from "../compute/index.js";
 import {
   BadRows,
@@ -18,8 +19,9 @@ import type { FileSet, Rows } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import {
   type Batch,
+  createMachineIfFits,
   type GenerationOptions,
-  GradientMachine,
+  type GradientMachine,
   type Network,
   Scorer,
   type Scores,
@@ -90,14 +92,14 @@ export class Model {
     const base = await identityOf(folder.pathOf("model"));
     async function load({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<Model> {
       const job = overrideFormat(metadata.job, options.overrides ?? []);
-      const machine = await GradientMachine.create(network, device);
+      const machine = await createMachineIfFits(network, device);
       const tables = await loadWeights(machine, metadata.job, tensors, options.servers);
       // The tensors of a model with deltas hold their rows.
       const shapes = new Map(Array.from(tensors.tensors, ([name, { dtype, shape }]) => [name, { dtype, shape }]));
       const follower = new Follower(folder, machine, tables, shapes, metadata.publication, base);
       return new Model(folder, { ...metadata, job }, machine, follower);
     }
-    return withSavedModel(path, options.module, load, options);
+    return withSavedModel(path, options.module, load, { maxEagerBytes: MAX_EAGER_BYTES, ...options });
   }
 
   private constructor(

@@ -1,7 +1,7 @@
 export { trainInCluster } from "./cluster/run.js";
 export { Engine } from "./engine/engine.js";
 export { RepeatedFailures, UnsavedStopError } from "./failures.js";
-export { slotsIn } from "./model-state.js";
+export { slotsIn, stateVectorsIn } from "./model-state.js";
 export { assignSlices, sliceCapacity, stepRowsOf } from "./pass-plan.js";
 export { type Preparation, Preparer } from "./preparation.js";
 export { TrainerProcess } from "./process.js";

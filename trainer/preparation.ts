@@ -1,4 +1,4 @@
-// Everything that can be read and checked before a device is opened or a process started.
+// Everything that can be read and checked without a device, and before a process is started.
 
 import { adaptInitialState, checkDigest, FRESH_STATE, initFrom, resumeFrom, RunFolder } from "../checkpoint/index.js";
 import type { InitialState } from "../checkpoint/index.js";
@@ -31,11 +31,15 @@ export class Preparer {
     private readonly events?: RunEvents,
   ) {}
 
-  /** `trainers` are those of this generation, which has the slices of the first. */
+  /**
+   * `trainers` are those of this generation, which has the slices of the first. `beforeWeights` may refuse the network
+   * before the weights of `--init` are read.
+   */
   async prepare(
     request: TrainerRequest,
     rank = 0,
     trainers = this.document.value.cluster.trainers,
+    beforeWeights?: (network: Network) => Promise<void>,
   ): Promise<Preparation> {
     const { document } = this;
     const job = document.value;
@@ -77,6 +81,7 @@ export class Preparer {
         );
       await checkLabelled(document, network, data);
       checkCriterion(document, network, initial, data.validation);
+      await beforeWeights?.(network);
       const fitted = await adaptInitialState(initial, { job, encoding: data.encoding, network });
       const unaveraged = stepRuleOf(job.optimizer).average
         ? network.tables.map(({ name }) => `${name} is sparse, so it is not averaged`)

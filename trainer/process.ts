@@ -4,10 +4,11 @@ import { randomUUID } from "node:crypto";
 import { type FolderLock, loadTensors, RunFolder } from "../checkpoint/index.js";
 import { type Precision, precisionOn, openDevice } from "../compute/index.js";
 import { isStream } from "../data/index.js";
-import { GradientMachine } from "../gradientmachine/index.js";
+import { createMachineIfFits, type GradientMachine } from "../gradientmachine/index.js";
 import type { Job, JobDocument, RunEvents } from "../job/index.js";
 import type { RankAssignment } from "../pserver/index.js";
 import { Phases } from "../util/index.js";
+import { stateVectorsIn } from "./model-state.js";
 import { type Preparation, Preparer } from "./preparation.js";
 import { isClusterMember, resumeIfSupervised, type TrainerRequest } from "./request.js";
 
@@ -73,21 +74,23 @@ export class TrainerProcess {
       for (const cleanUp of cleanUps.splice(0)) await cleanUp();
     };
     try {
-      const preparation = await this.preparer.prepare(request, rank, trainers);
+      const phases = new Phases();
+      let machine!: GradientMachine;
+      const preparation = await this.preparer.prepare(request, rank, trainers, async (network) => {
+        const onWait = <T>(wait: Promise<T>): Promise<T> => phases.during("device", () => wait);
+        const device = await openDevice(request.device, { ...request, onWait });
+        onClose(() => device.close());
+        const stateVectors = stateVectorsIn({ job: this.document.value, network }, !isClusterMember(request));
+        machine = await createMachineIfFits(network, device, stateVectors);
+      });
       const { job, data, network, initial } = preparation;
       onClose(() => initial.tensors?.close());
-      const phases = new Phases();
-      const device = await openDevice(request.device, {
-        ...request,
-        onWait: (wait) => phases.during("device", () => wait),
-      });
-      onClose(() => device.close());
+      const { device } = machine;
       const precision = precisionOn(device, job.train.precision);
       if (!device.precisions.includes(precision)) {
         const message = `mixed cannot be used, since ${device.whyNotMixed}; the device is ${device.description}`;
         throw this.document.error(["train", "precision"], message);
       }
-      const machine = await GradientMachine.create(network, device);
 
       for (const message of preparation.notes) events.note(message);
       const listed = folder ? `, listed in ${folder.badRowsFile}` : "";

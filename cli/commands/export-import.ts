@@ -7,7 +7,7 @@ import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
 import { type Exported, exportNpy, exportOnnx, exportQuantized, type ExportRequest } from "../exported-files.js";
-import { choiceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
+import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
@@ -102,6 +102,7 @@ const importFlags = {
   },
   config: pathFlag("config", "The config of the model, whose settings its job is to have"),
   set: jobFlags.set,
+  device: deviceFlag("device", "Where the model is to run: one that cannot fit there is refused"),
   overwrite: { type: "boolean", describe: "Replace the run or the job in --out" },
 } as const;
 
@@ -120,8 +121,8 @@ export const importModel: CommandModule<object, InferredOptionTypes<typeof impor
       .example("$0 import all-MiniLM-L6-v2 --out run", "")
       .example("$0 import model.json --out run", "")
       .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
-  async handler({ file, job: jobFile, format = formatOf(file), config, set = [], out, overwrite = false }) {
-    const request = { file, config, overrides: set.map(parseOverride), out, overwrite };
+  async handler({ file, job: jobFile, format = formatOf(file), config, set = [], out, overwrite = false, device }) {
+    const request = { file, config, overrides: set.map(parseOverride), out, overwrite, device };
     const { job, notes } = await (jobFile === undefined ? importers[format](request) : importWeights(jobFile, request));
     if (job !== undefined) {
       refuseExisting({ out, overwrite });

@@ -22,9 +22,12 @@ export class OutOfMemoryError extends UsageError {
 /** The CPU back end's one memory is full. Sparse tables lie outside it. */
 export class HeapFullError extends OutOfMemoryError {}
 
-/** Refuses more than the machine has, or than its container may use. Untouched pages would hide that until too late. */
+/** What the machine has, or what its container may use. */
+export const hostMemoryBytes = (): number => Math.min(totalmem(), process.constrainedMemory() || Infinity);
+
+/** Refuses more than the host has. Untouched pages would hide that until too late. */
 export function checkFitsHost(label: string, bytes: number): void {
-  const max = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const max = hostMemoryBytes();
   if (bytes > max) throw new OutOfMemoryError(label, bytes, `this machine has ${formatBytes(max)}`);
 }
 

@@ -2,9 +2,11 @@
 
 import { randomBytes, randomUUID } from "node:crypto";
 import { RunFolder } from "../../checkpoint/index.js";
+import { DryRunDevice } from "../../compute/index.js";
 import { shareData } from "../../data/index.js";
+import { checkFits, type Network } from "../../gradientmachine/index.js";
 import { holdsCode, type Job, type JobDocument, type RunEvents } from "../../job/index.js";
-import { Preparer, RepeatedFailures, type RunRequest, Supervisor } from "../../trainer/index.js";
+import { Preparer, RepeatedFailures, type RunRequest, stateVectorsIn, Supervisor } from "../../trainer/index.js";
 import { Placement } from "../placement.js";
 import { type LocalCluster, runGeneration } from "./generation.js";
 import { LocalServers } from "./servers.js";
@@ -30,8 +32,13 @@ export async function launchCluster(
   try {
     // Whatever the trainers would refuse is refused here, once, before any of them starts.
     const preparer = new Preparer(document, events);
+    // A GPU's limits are known only to the trainer that opens it.
+    const checkFitsCpu = async (network: Network): Promise<void> => {
+      if ((await placement).forRank(0).device === "cpu")
+        checkFits(network, await DryRunDevice.open("cpu"), stateVectorsIn({ job, network }, false));
+    };
     const formulas = await preparer
-      .prepare(request)
+      .prepare(request, 0, job.cluster.trainers, checkFitsCpu)
       .then(async ({ data, network, initial }) => {
         await initial.tensors?.close();
         // The rows go to a scratch file, so the launcher keeps none in memory.
