@@ -91,6 +91,7 @@ function format2Fields(name: string, input: OldInput, options: InputOptions, job
       return input.keys ? { keys: keyEncodingOf(input, options, keyLines) } : {};
     case "buckets":
     case "date":
+    case "subwords":
     case "image":
       return {};
   }

@@ -2,7 +2,14 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { UsageError } from "../files/index.js";
-import { columnsOf, type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
+import {
+  columnsOf,
+  type Encoding,
+  type InputEncoding,
+  type InputOptions,
+  mapReferencedFile,
+  typeOf,
+} from "./inputs/index.js";
 import { type Input, MissingOptionError } from "./inputs/input.js";
 import { checkExist, listFiles, resolveFiles } from "./io/paths.js";
 import type { DataSpec, InputUses } from "./spec.js";
@@ -41,9 +48,8 @@ export async function encodingFromJob(
   return encoding;
 }
 
-/** A model does not save the path of a file of names. */
-const withoutFile = (options: InputOptions): InputOptions =>
-  options.type === "sparse" && typeof options.names === "string" ? { ...options, names: "" } : options;
+/** A model does not save the path of a file that an input names. */
+const withoutFile = (options: InputOptions): InputOptions => mapReferencedFile(options, () => "");
 
 async function absenceIn({ data }: DataSpec): Promise<string | undefined> {
   if (data.format === "random") return undefined;

@@ -26,7 +26,16 @@ export { cellOf, cellSize, textOf } from "./formats/values.js";
 export { sourceColumnOf } from "./formats/windows.js";
 export { CYCLES, DateRange } from "./inputs/date.js";
 export { labelIndexOf } from "./inputs/class.js";
-export { columnsOf, encodingSchema, inputSchema, specOf, tokenNamesOf, typeOf } from "./inputs/index.js";
+export {
+  columnsOf,
+  encodingSchema,
+  inputSchema,
+  mapReferencedFile,
+  specOf,
+  tokenNamesOf,
+  typeOf,
+  vocabularyOf,
+} from "./inputs/index.js";
 export type { Encoding, InputEncoding, InputOptions } from "./inputs/index.js";
 export type { TokenNames } from "./inputs/input.js";
 export { SHARED_SPACE } from "./inputs/key-spaces.js";
@@ -40,6 +49,7 @@ export {
 } from "./inputs/keys.js";
 export { findLookalikes, type Label, LabelCounts, type Match } from "./inputs/labels.js";
 export { Moments, variesByRounding } from "./inputs/moments.js";
+export { tokenizerFilesOf } from "./inputs/subwords.js";
 export { ByteStream, readBytes } from "./io/bytes.js";
 export { listFolder } from "./io/folders.js";
 export { readLines } from "./io/lines.js";
@@ -56,7 +66,8 @@ export { mapAhead } from "./io/prefetch.js";
 export { joinsOfRecords, withoutReshaping } from "./joins.js";
 export { limits } from "./limits.js";
 export { loadData, type LoadedData } from "./load.js";
-export { encodePrompts } from "./prompts.js";
+export { encodePrompts, type PromptFormat, promptFormatOf } from "./prompts.js";
+export type { Detokenizer } from "./tokenizer/tokenizer.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
 export {

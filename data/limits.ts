@@ -34,6 +34,10 @@ export const limits = {
   /** Distinct tokens that are counted in the training data, and those of them that are kept. */
   distinctTokens: 2 ** 22,
   vocabulary: 2 ** 20,
+  /** A `tokenizer.json`, each file of its settings, and a text that it is given. */
+  tokenizerBytes: 2 ** 26,
+  tokenizerSettingsBytes: 2 ** 22,
+  tokenizedCharacters: 2 ** 20,
   /** The patterns that the braces in one stand for. */
   patternAlternatives: 1024,
   /** Levels of folders within a folder of data. */

@@ -44,6 +44,10 @@ export type InputSpec =
       readonly keyColumns?: readonly string[];
       /** The id that closes every sequence that was not cut short. */
       readonly end?: number;
+      /** Further ids that end generation. */
+      readonly otherEnds?: readonly number[];
+      /** Set if each token is its id and its type, as `Sequences` of width 2. */
+      readonly hasTypes?: true;
       /** Whether lower ids are more frequent, as a vocabulary's are. */
       readonly isRanked?: boolean;
     };

@@ -35,7 +35,7 @@ type Scorer = (hypotheses: readonly Hypothesis[]) => Promise<Float32Array[]>;
 export async function generate(
   score: Scorer,
   randoms: readonly Random[],
-  end: number | undefined,
+  ends: readonly number[],
   options: GenerationOptions,
 ): Promise<Hypothesis[]> {
   const { beam, temperature, maxLength, lengthPenalty } = options;
@@ -51,8 +51,8 @@ export async function generate(
       const own = scores.splice(0, live.length);
       const chosen =
         temperature > 0 ? [sample(live[0], own[0], temperature, random)] : bestOf(live, own, beam - ended.length);
-      ended.push(...chosen.filter(({ tokens }) => tokens.at(-1) === end));
-      search.live = chosen.filter(({ tokens }) => tokens.at(-1) !== end);
+      ended.push(...chosen.filter(({ tokens }) => ends.includes(tokens.at(-1)!)));
+      search.live = chosen.filter(({ tokens }) => !ends.includes(tokens.at(-1)!));
     }
   }
   const normalized = ({ logProbability, tokens }: Hypothesis): number =>

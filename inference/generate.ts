@@ -33,9 +33,9 @@ export interface BatchContext extends Batching {
 }
 
 export class SequenceGenerator {
-  /** The input that is generated, and the token that ends it. */
+  /** The input that is generated, and the tokens that end it. */
   readonly input: string;
-  readonly end?: number;
+  readonly ends: readonly number[];
   /** The other inputs that the model reads. With none, it continues prompts. */
   readonly conditions: readonly string[];
   readonly #batcher: LengthBatcher<ReturnType<typeof lastTokenPredictor>>;
@@ -51,7 +51,7 @@ export class SequenceGenerator {
     const { network } = machine;
     const [{ label, labelName }] = network.objectives;
     this.input = labelName;
-    this.end = label.type === "ids" ? label.end : undefined;
+    this.ends = label.type === "ids" ? [label.end ?? [], label.otherEnds ?? []].flat() : [];
     this.conditions = network.featuresOf().filter((name) => name !== this.input);
     for (const limit of network.constraints) {
       if ("sameLengthAs" in limit && [limit.input, limit.sameLengthAs].includes(this.input))
@@ -94,7 +94,7 @@ export class SequenceGenerator {
       });
     };
     const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
-    return generate(score, randoms, this.end, options);
+    return generate(score, randoms, this.ends, options);
   }
 }
 

@@ -1,12 +1,13 @@
 // Turns rows into predictions, whether they come from a file or from a program.
 
 import { type RunMetadata } from "../checkpoint/index.js";
-import { nameOf, RecordEncoder, sliceRows, tokenNamesOf } from "../data/index.js";
+import { nameOf, promptFormatOf, RecordEncoder, sliceRows, tokenNamesOf, vocabularyOf } from "../data/index.js";
 import type {
   ColumnUse,
   DataSpec,
   Encoding,
   FileSet,
+  PromptFormat,
   Rows,
   RowSelection,
   Sequences,
@@ -62,6 +63,7 @@ export class Predictor {
   /** The names of the heads that it gives, with the text of each one's classes or tokens. */
   readonly #heads: readonly { name: string; tokenNames?: TokenNames }[];
   readonly #generator?: SequenceGenerator;
+  readonly #promptFormat?: PromptFormat;
   readonly #batcher: LengthBatcher<ReturnType<typeof predictor>>;
   #encoder?: RecordEncoder;
 
@@ -97,9 +99,9 @@ export class Predictor {
       return;
     }
     const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, metadata.longest));
-    // Prompts are not truncated. An end token is appended, and stripped in `#generate`, so that an empty one is not an unknown token.
-    const whole = { ...inputs[label], maxLength: undefined, ...(inputs[label].type === "text" && { end: true }) };
-    this.spec = { data, inputs: { ...inputs, [label]: whole } };
+    const format = (this.#promptFormat = promptFormatOf(label, inputs[label], metadata.encoding[label]));
+    this.spec = { data, inputs: { ...inputs, [label]: format.options } };
+    this.encoding = { ...metadata.encoding, [label]: format.encoding };
     this.selection = {
       inputs: conditions.length > 0 ? conditions : [label],
       constraints: network.constraints.filter((limit) => limit.input !== label || "below" in limit),
@@ -267,15 +269,15 @@ export class Predictor {
     context: BatchContext,
     settings: GenerationOptions,
   ): Promise<Prediction[]> {
-    const { input, end } = generator;
+    const { input, ends } = generator;
+    const format = this.#promptFormat!;
     const prompts = rows.values[input] as Sequences | undefined;
-    const ending = Number(this.spec.inputs[input].type === "text");
-    const promptOf = (row: number): Sequences["values"] | number[] =>
-      prompts?.values.subarray(prompts.starts[row], prompts.starts[row + 1] - ending) ?? [];
+    const promptOf = (row: number): Sequences["values"] | number[] => (prompts ? format.idsOf(prompts, row) : []);
     return (await generator.run(rows, context, settings, promptOf)).map(({ tokens, logProbability }, row) => {
       if (!Number.isFinite(logProbability)) throw overflowAt(context, row);
-      const ids = tokens.filter((id) => id !== end);
-      const label = ids.map((id) => this.#name(id)).join(this.#heads[0].tokenNames?.separator ?? " ");
+      const ids = tokens.filter((id) => !ends.includes(id));
+      const detokenizer = format.createDetokenizer(promptOf(row));
+      const label = ids.map((id) => detokenizer.push(id)).join("") + detokenizer.finish();
       const unknown = this.#unknownIn(rows, row);
       return { output: Float32Array.from(ids), label, logProbability, unknown, kept: rows.kept?.[row] ?? [] };
     });
@@ -285,15 +287,18 @@ export class Predictor {
     return this.selection.inputs.filter((input) => lacking.includes(input) || rows.unknown?.[row]?.includes(input));
   }
 
-  #name(id: number, head = 0): string {
+  #name(id: number, head: number): string {
     return this.#heads[head].tokenNames?.names[id] ?? String(id);
   }
 
   #tokensOf(rows: Rows, row: number, input?: string): string[] | undefined {
-    const encoding = input === undefined ? undefined : this.encoding[input];
-    if (encoding?.type !== "text") return undefined;
-    const { values, starts } = rows.values[input!] as Sequences;
-    return Array.from(values.subarray(starts[row], starts[row + 1]), (id) => encoding.vocabulary[id]);
+    const vocabulary = input === undefined ? undefined : vocabularyOf(this.encoding[input]);
+    if (!vocabulary) return undefined;
+    const { values, starts, width } = rows.values[input!] as Sequences;
+    return Array.from(
+      { length: starts[row + 1] - starts[row] },
+      (_, at) => vocabulary[values[(starts[row] + at) * width]],
+    );
   }
 }
 

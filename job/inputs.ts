@@ -9,7 +9,7 @@ interface InputRoles extends InputReaders {
 }
 
 function kindOf(options: Job["inputs"][string]): InputKinds[string] {
-  if (options.type === "text") return { type: "ids", sequence: true };
+  if (options.type === "text" || options.type === "subwords") return { type: "ids", sequence: true };
   if (options.type === "buckets") return { type: "ids" };
   return options.type === "image" || options.type === "date" || (options.type === "class" && options.multiple)
     ? { type: "dense" }

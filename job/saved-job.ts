@@ -1,7 +1,7 @@
 // The job that a model holds: its paths are removed, and `--set` may change only how it reads files.
 
 import { win32 } from "node:path";
-import { type FileSet, isHoldOut, windowOf } from "../data/index.js";
+import { type FileSet, isHoldOut, mapReferencedFile, windowOf } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { createDocument } from "./document.js";
 import type { Override } from "./overrides.js";
@@ -22,10 +22,9 @@ function lastNames(set: FileSet): unknown {
  * say which later files have the training format. Nothing opens them.
  */
 export function withoutPaths(job: Job): Job {
-  const inputs = Object.entries(job.inputs).map(([name, options]) => {
-    const hasFile = options.type === "sparse" && typeof options.names === "string";
-    return [name, hasFile ? { ...options, names: lastName(options.names as string) } : options] as const;
-  });
+  const inputs = Object.entries(job.inputs).map(
+    ([name, options]) => [name, mapReferencedFile(options, lastName)] as const,
+  );
   const data = { ...job.data, dir: "." };
   if (data.format !== "random") {
     const { train, validation, test } = data;

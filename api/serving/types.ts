@@ -90,7 +90,7 @@ export interface ModelColumn {
   /** Its name or, if the training file had no header, its number from 0. */
   readonly name: string | number;
   /** The type of the input that reads it. */
-  readonly type: "dense" | "sparse" | "class" | "ids" | "buckets" | "date" | "text" | "image";
+  readonly type: "dense" | "sparse" | "class" | "ids" | "buckets" | "date" | "text" | "subwords" | "image";
   /** Whether the model sees it as tokens or frames, of any number. */
   readonly sequence: boolean;
 }

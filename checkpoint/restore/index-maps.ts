@@ -2,7 +2,7 @@
 // entry, its index in the earlier model, or −1 if it is new.
 
 import { product } from "../../compute/index.js";
-import { indicesIn, type InputEncoding } from "../../data/index.js";
+import { indicesIn, type InputEncoding, vocabularyOf } from "../../data/index.js";
 import type { Segment } from "../../gradientmachine/index.js";
 
 export type IndexMap = Int32Array;
@@ -41,7 +41,7 @@ function columnNames(encoding: InputEncoding): readonly (string | number)[] | un
 
 /** How an input's columns have changed. Undefined if they have not, or cannot be matched. */
 export function columnChange(now: InputEncoding, before: InputEncoding): Reindexing | undefined {
-  if (now.type === "class" || before.type === "class") return undefined;
+  if ([now, before].some(({ type }) => type === "class" || type === "subwords")) return undefined;
   const earlier = widthOf(before);
   const names = columnNames(now);
   const earlierNames = columnNames(before);
@@ -51,8 +51,8 @@ export function columnChange(now: InputEncoding, before: InputEncoding): Reindex
   return indexMap && !isUnchanged(indexMap, earlier) ? { indexMap, earlier } : undefined;
 }
 
-const namesOfValues = (encoding: InputEncoding): readonly string[] | undefined =>
-  encoding.type === "class" ? encoding.classes : encoding.type === "text" ? encoding.vocabulary : undefined;
+const namesOfValues = (encoding: InputEncoding): readonly (string | number)[] | undefined =>
+  encoding.type === "class" ? encoding.classes : vocabularyOf(encoding)?.map((token, id) => token || id);
 
 /** How an input's classes, tokens or ids have changed, or the columns of a dense one. Undefined if they have not. */
 export function valueChange(now: InputEncoding, before: InputEncoding): Reindexing | undefined {

@@ -94,6 +94,13 @@ const rules: Rules = {
     vocabulary: numbered(vocabulary.slice(1, end), 1),
   }),
 
+  subwords: ({ pair, completion }, { files, ends }) => ({
+    kind: "subwords",
+    second: pair !== undefined ? "pair" : completion !== undefined ? "completion" : undefined,
+    endTokens: ends,
+    tokenizer: JSON.parse(files["tokenizer.json"]) as unknown,
+  }),
+
   class(options, learned) {
     const { byKey, byFolded } = labelIndexOf(options, learned);
     return {

@@ -11,6 +11,13 @@ import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
 import type { InputType, TokenNames } from "./input.js";
 import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
+import {
+  subwordsColumns,
+  subwordsEncodingSchema,
+  subwordsInput,
+  subwordsSchema,
+  subwordsVocabulary,
+} from "./subwords.js";
 import { textEncodingSchema, textInput, textSchema } from "./text.js";
 
 export const inputSchema = z
@@ -22,6 +29,7 @@ export const inputSchema = z
     bucketsSchema,
     dateSchema,
     textSchema,
+    subwordsSchema,
     imageSchema,
   ])
   .describe("How columns of the data become numbers.");
@@ -35,6 +43,7 @@ const inputEncodingSchema = z.discriminatedUnion("type", [
   bucketsEncodingSchema,
   dateEncodingSchema,
   textEncodingSchema,
+  subwordsEncodingSchema,
   imageEncodingSchema,
 ]);
 export type InputEncoding = z.output<typeof inputEncodingSchema>;
@@ -53,6 +62,7 @@ const inputTypes: {
   buckets: bucketsInput,
   date: dateInput,
   text: textInput,
+  subwords: subwordsInput,
   image: imageInput,
 };
 
@@ -63,6 +73,7 @@ export function typeOf({ type }: InputOptions | InputEncoding): InputType<InputO
 
 /** The columns that an input reads, which by default is the one of its own name. */
 export function columnsOf(name: string, options: InputOptions): Column[] {
+  if (options.type === "subwords") return subwordsColumns(name, options);
   return [("columns" in options ? options.columns : undefined) ?? options.column ?? name].flat();
 }
 
@@ -73,4 +84,21 @@ export function specOf(options: InputOptions, fitted: InputEncoding): InputSpec 
 /** The text of an input's classes or tokens, if it has any. */
 export function tokenNamesOf(options: InputOptions, fitted: InputEncoding): TokenNames | undefined {
   return typeOf(fitted).tokenNames?.(options, fitted);
+}
+
+/** The options with `map` applied to the path of the file that they name, if they name one. */
+export function mapReferencedFile(options: InputOptions, map: (path: string) => string): InputOptions {
+  if (options.type === "subwords" && options.tokenizer) return { ...options, tokenizer: map(options.tokenizer) };
+  return options.type === "sparse" && typeof options.names === "string"
+    ? { ...options, names: map(options.names) }
+    : options;
+}
+
+/** The spelling of each id of an input of text. An id that has no token is empty. */
+export function vocabularyOf(fitted: InputEncoding): readonly string[] | undefined {
+  return fitted.type === "text"
+    ? fitted.vocabulary
+    : fitted.type === "subwords"
+      ? subwordsVocabulary(fitted)
+      : undefined;
 }

@@ -58,18 +58,29 @@ export function createTruncator(binding: Binding<LengthOptions>): Truncator {
     truncate(tokens) {
       rows++;
       if (tokens.length <= (maxLength ?? limits.sequenceLength)) return tokens;
-      if (maxLength === undefined) {
-        const advice = "set `maxLength` to keep the start of each row, or to allow more";
-        throw new CellError(column, `at most ${limits.sequenceLength} tokens`, String(tokens.length), advice);
-      }
+      if (maxLength === undefined) throw tooManyTokens(column, tokens.length);
       cutRows++;
       return keep === "last" ? tokens.slice(-maxLength) : tokens.slice(0, maxLength);
     },
-    report: (role) =>
-      cutRows > 0
-        ? [`${binding.name} in the ${roleNames[role]}: cut ${cutRows} of ${rows} rows to maxLength, ${maxLength}`]
-        : [],
+    report: (role) => reportCutRows(binding, role, cutRows, rows),
   };
+}
+
+/** The error for a long row of an input that has no `maxLength`. */
+export function tooManyTokens(column: number, length: number): CellError {
+  const advice = "set `maxLength` to keep the start of each row, or to allow more";
+  return new CellError(column, `at most ${limits.sequenceLength} tokens`, String(length), advice);
+}
+
+export function reportCutRows(
+  { name, options }: Input<LengthOptions>,
+  role: DataRole,
+  cut: number,
+  rows: number,
+): string[] {
+  return cut > 0
+    ? [`${name} in the ${roleNames[role]}: cut ${cut} of ${rows} rows to maxLength, ${options.maxLength}`]
+    : [];
 }
 
 export const separatorField = z

@@ -39,6 +39,7 @@ const INPUT_DATATYPES: Record<ModelColumn["type"], Datatype> = {
   ids: "BYTES",
   date: "BYTES",
   text: "BYTES",
+  subwords: "BYTES",
   image: "BYTES",
 };
 
@@ -56,7 +57,7 @@ export function modelMetadata(served: ServedModel): ModelMetadata {
     inputs: served.model.columns.map(({ name, type, sequence }) => ({
       name: String(name),
       datatype: INPUT_DATATYPES[type],
-      shape: type === "dense" || (sequence && type !== "text") ? [-1, -1] : [-1],
+      shape: type === "dense" || (sequence && type !== "text" && type !== "subwords") ? [-1, -1] : [-1],
     })),
     outputs: outputsOf(served).map(({ name, datatype, shape }) => ({ name, datatype, shape: [...shape] })),
   };

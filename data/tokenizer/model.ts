@@ -1,0 +1,39 @@
+// A tokenizer's third stage, which cuts a word into the tokens of its vocabulary.
+
+import { UsageError } from "../../files/index.js";
+import { copyText } from "../cells/cell.js";
+import { loadLibrary } from "./library.js";
+import type { ModelConfig } from "./schema.js";
+
+const MAX_CACHED_WORDS = 2 ** 16;
+const MAX_CACHED_LENGTH = 64;
+
+export interface Model {
+  readonly ids: ReadonlyMap<string, number>;
+  encode(word: string): readonly number[];
+}
+
+/** Throws UsageError. */
+export function createModel(config: ModelConfig): Model {
+  const ids = new Map(Object.entries(config.vocab));
+  const unknown = config.unk_token;
+  if (typeof unknown === "string" && !ids.has(unknown))
+    throw new UsageError("model: the vocabulary lacks the token for unknown text");
+  const cut = new (loadLibrary()[config.type])(config);
+  // The Rust library leaves such characters out before it merges, so that their neighbours may merge.
+  const dropsUnknown = config.type === "BPE" && !unknown && !config.byte_fallback;
+  const kept = (word: string): string =>
+    dropsUnknown ? Array.from(word, (character) => (ids.has(character) ? character : "")).join("") : word;
+  const cache = new Map<string, number[]>();
+  return {
+    ids,
+    encode(word) {
+      let found = cache.get(word);
+      if (found) return found;
+      found = cut([kept(word)]).map((token) => ids.get(token)!);
+      if (cache.size === MAX_CACHED_WORDS) cache.clear();
+      if (word.length <= MAX_CACHED_LENGTH) cache.set(copyText(word), found);
+      return found;
+    },
+  };
+}
