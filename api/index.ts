@@ -15,6 +15,7 @@ export type {
   ModelColumn,
   ModelEvent,
   Prediction,
+  StreamOptions,
 } from "./serving/types.js";
 export { train, type TrainEvent, type TrainOptions, type TrainResult } from "./train.js";
 export type { MemoryData, MemoryRows } from "./memory-data.js";

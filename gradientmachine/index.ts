@@ -36,7 +36,7 @@ export type { Retrieval } from "./retrieval.js";
 export { inOwnUnits, type Scaling, scalingOf } from "./scaling.js";
 export { applyTransform, countBelow, type Transform, undoTransform } from "./transform.js";
 export { type Decisions, type Observation, Scorer, type Scores, type ScoringContext } from "./scoring.js";
-export { generate, type GenerationOptions, generationSchema, type Hypothesis } from "./search.js";
+export { generate, type GenerationOptions, generationSchema, type Hypothesis, type StepListener } from "./search.js";
 export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { compileTraining, type TrainingStep } from "./training-step.js";

@@ -4,7 +4,7 @@ import { Random, range } from "../compute/index.js";
 import type { Rows, Sequences } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { generate, lastTokenPredictor, lengthsIn } from "../gradientmachine/index.js";
-import type { GenerationOptions, GradientMachine, Hypothesis } from "../gradientmachine/index.js";
+import type { GenerationOptions, GradientMachine, Hypothesis, StepListener } from "../gradientmachine/index.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
 
 /** Gives an option's name as the user writes it: a flag, or a key. */
@@ -19,8 +19,9 @@ export function mergeGenerationOptions(
   if (changes.beam !== undefined && changes.temperature)
     throw new UsageError(`${name("beam")} searches and a ${name("temperature")} above 0 samples; give one of them`);
   const options = { ...job, ...(changes.beam !== undefined && { temperature: 0 }), ...changes };
-  if (changes.seed !== undefined && options.temperature === 0)
-    throw new UsageError(`${name("seed")} is for sampling, which needs a ${name("temperature")} above 0`);
+  const unused = (["topK", "topP", "seed"] as const).find((option) => changes[option] !== undefined);
+  if (unused && options.temperature === 0)
+    throw new UsageError(`${name(unused)} is for sampling, which needs a ${name("temperature")} above 0`);
   return options;
 }
 
@@ -72,6 +73,7 @@ export class SequenceGenerator {
     { first: firstRow, batchSize, onBatch }: BatchContext,
     options: GenerationOptions,
     promptOf: (row: number) => Sequences["values"] | readonly number[],
+    onStep?: StepListener,
   ): Promise<Hypothesis[]> {
     const { beam, temperature, seed } = options;
     const batching = { batchSize: batchSize * (temperature > 0 ? 1 : beam), onBatch };
@@ -94,7 +96,7 @@ export class SequenceGenerator {
       });
     };
     const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
-    return generate(score, randoms, this.ends, options);
+    return generate(score, randoms, this.ends, options, onStep);
   }
 }
 

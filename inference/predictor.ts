@@ -1,6 +1,7 @@
 // Turns rows into predictions, whether they come from a file or from a program.
 
 import { type RunMetadata } from "../checkpoint/index.js";
+import { range } from "../compute/index.js";
 import { nameOf, promptFormatOf, RecordEncoder, sliceRows, tokenNamesOf, vocabularyOf } from "../data/index.js";
 import type {
   ColumnUse,
@@ -15,10 +16,11 @@ import type {
 } from "../data/index.js";
 import { UsageError } from "../files/index.js";
 import { lengthsIn, predictor } from "../gradientmachine/index.js";
-import type { GenerationOptions, GradientMachine, HeadOutput } from "../gradientmachine/index.js";
+import type { GenerationOptions, GradientMachine, HeadOutput, StepListener } from "../gradientmachine/index.js";
 import { allFinite, suggestion } from "../util/index.js";
 import { type BatchContext, mergeGenerationOptions, type OptionNamer, SequenceGenerator } from "./generate.js";
-import { type Batching, LengthBatcher } from "./length-batcher.js";
+import { GeneratedText } from "./generated-text.js";
+import { LengthBatcher } from "./length-batcher.js";
 import { type HeadPrediction, type PlainPrediction, plainPrediction, type Prediction } from "./prediction.js";
 import type { Retriever } from "./retrieval/retriever.js";
 
@@ -46,6 +48,11 @@ export interface PredictSettings {
 export interface SettingChanges {
   readonly generate?: Partial<GenerationOptions>;
   readonly top?: number;
+}
+
+interface PredictContext extends BatchContext {
+  /** Gets, after each step of generation, what each row's text has gained. It may end the work by throwing. */
+  readonly onText?: (pieces: readonly string[]) => Promise<void>;
 }
 
 const DEFAULT_TOP = 10;
@@ -138,11 +145,13 @@ export class Predictor {
     if (top !== undefined && !this.mode.search) throw new UsageError(`${name("top")} needs ${name("candidates")}`);
     if (this.#generator || !option)
       return { generate: mergeGenerationOptions(this.metadata.job.generate, generate, name), top: top ?? DEFAULT_TOP };
-    const why =
-      this.mode.layer === undefined && !this.mode.cost
-        ? "which needs a model that predicts the next token of its own input"
-        : `not for ${name(this.mode.cost ? "cost" : "layer")}`;
-    throw new UsageError(`${name(option)} is for generating, ${why}`);
+    throw new UsageError(`${name(option)} is for generating, ${this.#whyNoGeneration}`);
+  }
+
+  get #whyNoGeneration(): string {
+    return this.mode.layer === undefined && !this.mode.cost
+      ? "which needs a model that predicts the next token of its own input"
+      : `not for ${this.nameOption(this.mode.cost ? "cost" : "layer")}`;
   }
 
   /** The columns that a record of `predictRecords` has. */
@@ -160,11 +169,12 @@ export class Predictor {
     records: readonly object[],
     first: number,
     changes: SettingChanges,
-    onBatch?: Batching["onBatch"],
+    hooks: Pick<PredictContext, "onBatch" | "onText"> = {},
   ): Promise<PlainPrediction[]> {
+    if (hooks.onText && !this.#generator) throw new UsageError(`stream is for generating, ${this.#whyNoGeneration}`);
     const settings = this.settingsWith(changes);
     const rows = await this.#recordEncoder().encode(records, first);
-    const context = { source: RECORDS_SOURCE, first, batchSize: rows.count, onBatch };
+    const context = { source: RECORDS_SOURCE, first, batchSize: rows.count, ...hooks };
     return (await this.#run(rows, context, settings)).map(plainPrediction);
   }
 
@@ -208,7 +218,7 @@ export class Predictor {
     return (this.#encoder ??= new RecordEncoder(this.spec, this.encoding, this.selection, this.takesPrompts));
   }
 
-  #run(rows: PredictionRows, context: BatchContext, settings: PredictSettings): Promise<Prediction[]> {
+  #run(rows: PredictionRows, context: PredictContext, settings: PredictSettings): Promise<Prediction[]> {
     if (this.#generator) return this.#generate(this.#generator, rows, context, settings.generate);
     return this.mode.search
       ? this.#search(this.mode.search, rows, context, settings.top)
@@ -266,21 +276,29 @@ export class Predictor {
   async #generate(
     generator: SequenceGenerator,
     rows: PredictionRows,
-    context: BatchContext,
+    context: PredictContext,
     settings: GenerationOptions,
   ): Promise<Prediction[]> {
     const { input, ends } = generator;
     const format = this.#promptFormat!;
     const prompts = rows.values[input] as Sequences | undefined;
     const promptOf = (row: number): Sequences["values"] | number[] => (prompts ? format.idsOf(prompts, row) : []);
-    return (await generator.run(rows, context, settings, promptOf)).map(({ tokens, logProbability }, row) => {
-      if (!Number.isFinite(logProbability)) throw overflowAt(context, row);
-      const ids = tokens.filter((id) => !ends.includes(id));
-      const detokenizer = format.createDetokenizer(promptOf(row));
-      const label = ids.map((id) => detokenizer.push(id)).join("") + detokenizer.finish();
-      const unknown = this.#unknownIn(rows, row);
-      return { output: Float32Array.from(ids), label, logProbability, unknown, kept: rows.kept?.[row] ?? [] };
-    });
+    const texts = range(rows.count).map((row) => new GeneratedText(format.createDetokenizer(promptOf(row)), ends));
+    const { onText } = context;
+    const onStep: StepListener | undefined =
+      onText && ((settled) => onText(settled.map((tokens, row) => texts[row].extend(tokens))));
+    const best = await generator.run(rows, context, settings, promptOf, onStep);
+    const overflow = best.findIndex(({ logProbability }) => !Number.isFinite(logProbability));
+    if (overflow >= 0) throw overflowAt(context, overflow);
+    const rests = best.map(({ tokens }, row) => texts[row].finish(tokens));
+    await onText?.(rests);
+    return best.map(({ logProbability }, row) => ({
+      output: Float32Array.from(texts[row].ids),
+      label: texts[row].text,
+      logProbability,
+      unknown: this.#unknownIn(rows, row),
+      kept: rows.kept?.[row] ?? [],
+    }));
   }
 
   #unknownIn(rows: PredictionRows, row: number, lacking: readonly string[] = []): string[] {

@@ -3,7 +3,7 @@
 import { type PredictOptions, UsageError } from "../api/index.js";
 import { quote } from "./errors.js";
 
-export const OPTION_NAMES = ["top", "beam", "temperature", "seed", "maxLength"];
+export const OPTION_NAMES = ["top", "beam", "temperature", "topK", "topP", "seed", "maxLength"];
 
 /** Other names are ignored. The model checks each number's range. */
 export function parseOptions(given: Readonly<Record<string, unknown>>): PredictOptions {

@@ -1,5 +1,6 @@
 // The program of a model's process. It loads the model, and then serves one request at a time.
 
+import { setImmediate } from "node:timers/promises";
 import { deserialize } from "node:v8";
 import { z } from "zod";
 import { type Device, deviceChoices, DeviceLostError, openDevice, OutOfMemoryError } from "../../compute/index.js";
@@ -11,7 +12,15 @@ import { BusyError, UsageError } from "../errors.js";
 import { follow, watchFiles } from "./follow.js";
 import { MemoryMonitor } from "./memory-monitor.js";
 import { now, REPLACE_ME, timeoutError } from "./messages.js";
-import type { LoadRequest, ModelInfo, Notice, PredictRequest, Request } from "./messages.js";
+import type {
+  CancelMessage,
+  LoadRequest,
+  ModelInfo,
+  Notice,
+  PieceMessage,
+  PredictRequest,
+  Request,
+} from "./messages.js";
 import { serverOptionsShape, tableServersOf } from "./table-servers.js";
 import type { Prediction } from "./types.js";
 
@@ -30,10 +39,12 @@ const loadSchema = z.strictObject({
   ...serverOptionsShape,
 });
 
-const { beam, temperature, seed, maxLength } = generationSchema.shape;
+const { beam, temperature, topK, topP, seed, maxLength } = generationSchema.shape;
 const generateSchema = z.strictObject({
   beam: beam.unwrap(),
   temperature: temperature.unwrap(),
+  topK: topK.unwrap(),
+  topP: topP.unwrap(),
   seed: seed.unwrap(),
   maxLength: maxLength.unwrap(),
 });
@@ -48,9 +59,11 @@ const REPLY_VALUES = 2 ** 16;
 let model: Predictor;
 let monitor: MemoryMonitor;
 let timeoutMs: number;
+/** The ids of the requests that are neither answered nor cancelled. */
+const wanted = new Set<number>();
 
 /** A message can only fail to be sent if the caller has gone. */
-const send = (message: CallMessage | Notice): void => void process.send!(message, () => {});
+const send = (message: CallMessage | Notice | PieceMessage): void => void process.send!(message, () => {});
 
 /** After the requests that have come, so that they fail with the cause. The exit frees the rows on other servers. */
 const exitForReplacement = (): void => void queue.run(async () => process.send!(REPLACE_ME, () => process.exit(1)));
@@ -91,18 +104,38 @@ async function load({ dir, options, upTo }: LoadRequest): Promise<ModelInfo> {
   };
 }
 
-async function predict({ rows, first, options }: PredictRequest, deadline: number): Promise<Prediction[]> {
+/** Sends the pieces of one row's text. */
+function createPieceSender(pieceOf: number): (pieces: readonly string[]) => Promise<void> {
+  let offset = 0;
+  return async ([text]) => {
+    send({ pieceOf, offset, text });
+    offset += text.length;
+    // A small model would otherwise never read the message that cancels it.
+    await setImmediate();
+    checkWanted(pieceOf);
+  };
+}
+
+function checkWanted(id: number): void {
+  if (!wanted.has(id)) throw new Error("the call was cancelled");
+}
+
+async function predict(request: PredictRequest, { id, deadline }: Request): Promise<Prediction[]> {
+  const { rows, first, options, isStreamed } = request;
   const checkDeadline = (): void => {
+    checkWanted(id);
     if (now() > deadline) throw timeoutError(timeoutMs);
   };
+  const onBatch = (length: number): void => {
+    checkDeadline();
+    monitor.record(length);
+  };
   checkDeadline();
-  const { generate, top } = checkOptions("predict", predictSchema, options);
+  const { generate, top } = checkOptions(isStreamed ? "stream" : "predict", predictSchema, options);
   const given = Object.fromEntries(Object.entries(generate).filter(([, value]) => value !== undefined));
+  const onText = isStreamed ? createPieceSender(id) : undefined;
   try {
-    return await model.predictRecords(rows, first, { generate: given, top }, (length) => {
-      checkDeadline();
-      monitor.record(length);
-    });
+    return await model.predictRecords(rows, first, { generate: given, top }, { onBatch, onText });
   } catch (error) {
     // A lost device can compute nothing more, and one that is out of memory keeps what it had allocated until then.
     if (error instanceof DeviceLostError || error instanceof OutOfMemoryError) send(REPLACE_ME);
@@ -112,13 +145,16 @@ async function predict({ rows, first, options }: PredictRequest, deadline: numbe
   }
 }
 
-async function replyTo({ id, deadline, body }: Request): Promise<CallMessage> {
+async function replyTo(message: Request): Promise<CallMessage> {
+  const { id, body } = message;
   try {
     const request = deserialize(body) as LoadRequest | PredictRequest;
-    return { id, value: await ("dir" in request ? load(request) : predict(request, deadline)) };
+    return { id, value: await ("dir" in request ? load(request) : predict(request, message)) };
   } catch (error) {
     const { name } = [UsageError, BusyError].find((type) => error instanceof type) ?? Error;
     return { id, error: { name, message: error instanceof Error ? error.message : String(error) } };
+  } finally {
+    wanted.delete(id);
   }
 }
 
@@ -127,4 +163,8 @@ for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => {
 process.on("disconnect", () => process.exit());
 
 const queue = new SerialQueue();
-process.on("message", (request: Request) => void queue.run(async () => send(await replyTo(request))));
+process.on("message", (message: Request | CancelMessage) => {
+  if ("cancel" in message) return void wanted.delete(message.cancel);
+  wanted.add(message.id);
+  void queue.run(async () => send(await replyTo(message)));
+});

@@ -5,7 +5,8 @@ import { UsageError } from "../errors.js";
 import { copyOptions, resolvePath } from "./arguments.js";
 import { ModelVersion } from "./model-version.js";
 import { RestartableProcess } from "./restartable-process.js";
-import type { LoadedModel, LoadOptions, ModelEvent, Prediction } from "./types.js";
+import { streamText } from "./text-stream.js";
+import type { LoadedModel, LoadOptions, ModelEvent, Prediction, StreamOptions } from "./types.js";
 
 const MAX_CALL_ROWS = 2 ** 16;
 
@@ -87,6 +88,15 @@ class SwappableModel implements LoadedModel {
     if (rows.length > MAX_CALL_ROWS)
       throw new UsageError(`predictMany: expected at most ${MAX_CALL_ROWS} rows, found ${rows.length}`);
     return this.#current.predict(rows.slice(), copyOptions("predictMany", options));
+  }
+
+  async *stream(row: object, options: StreamOptions = {}): AsyncGenerator<string, Prediction, undefined> {
+    this.#expectOpen();
+    const copied = copyOptions("stream", options, "signal");
+    const { signal } = options;
+    if (signal !== undefined && !(signal instanceof AbortSignal))
+      throw new UsageError("stream: signal: expected an AbortSignal");
+    return yield* streamText((listener) => this.#current.stream(row, copied, listener), signal);
   }
 
   async swap(dir?: string): Promise<void> {

@@ -28,6 +28,24 @@ export interface PredictRequest {
   /** The number of the call's rows before these. */
   readonly first: number;
   readonly options: unknown;
+  /** Whether the text of the one row is wanted as it grows. */
+  readonly isStreamed?: boolean;
+}
+
+/** What a text has gained in one step, which may be nothing, and the text's length before that. */
+export interface TextPiece {
+  readonly offset: number;
+  readonly text: string;
+}
+
+/** The process sends these before its reply to the request whose id is `pieceOf`. */
+export interface PieceMessage extends TextPiece {
+  readonly pieceOf: number;
+}
+
+/** Asks the process to stop the request of this id, which then fails. */
+export interface CancelMessage {
+  readonly cancel: number;
 }
 
 export interface Request {

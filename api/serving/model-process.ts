@@ -5,7 +5,8 @@ import { fork } from "node:child_process";
 import { existsSync } from "node:fs";
 import { type CallMessage, PendingCalls } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
-import { type Notice, REPLACE_ME } from "./messages.js";
+import { type CancelMessage, type Notice, type PieceMessage, REPLACE_ME, type Request } from "./messages.js";
+import type { Listener } from "./text-stream.js";
 
 const ERROR_TYPES: Record<string, new (message: string) => Error> = { UsageError, BusyError, Error };
 
@@ -28,6 +29,8 @@ export class ModelProcess {
     serialization: "advanced",
     stdio: ["ignore", "inherit", "inherit", "ipc"],
   });
+  /** By the id of their request. */
+  readonly #listeners = new Map<number, Listener>();
   #lastReply?: Promise<unknown>;
 
   constructor(onNotice: (notice: Notice) => void) {
@@ -36,11 +39,11 @@ export class ModelProcess {
     child.unref();
     child.channel?.unref();
     // Under `node --watch`, Node sends messages of its own on this channel, which `settle` ignores.
-    child.on("message", (message) =>
-      message === REPLACE_ME || "event" in (message as object)
-        ? onNotice(message as Notice)
-        : this.#pending.settle(message as CallMessage),
-    );
+    child.on("message", (message: Notice | PieceMessage | CallMessage) => {
+      if (message === REPLACE_ME || "event" in message) onNotice(message);
+      else if ("pieceOf" in message) this.#listeners.get(message.pieceOf)?.onPiece(message);
+      else this.#pending.settle(message);
+    });
     this.ended = new Promise<string>((resolve) => {
       child.on("error", ({ message }) => resolve(`the model's process failed: ${message}`));
       child.on("exit", (code, signal) => resolve(`the model's process ended with ${signal ?? `exit code ${code}`}`));
@@ -51,13 +54,19 @@ export class ModelProcess {
     return this.#pending.hasFailed;
   }
 
-  /** The arguments are those of a `Request`. */
-  call<Reply>(body: Uint8Array, deadline = Infinity): Promise<Reply> {
-    // Sending fails only if the process has ended or never began, and then its own event gives the cause.
-    this.#lastReply = this.#pending.add(
-      (id) => this.#child.connected && this.#child.send({ id, deadline, body }, () => {}),
-    );
-    return this.#lastReply as Promise<Reply>;
+  /** `body` and `deadline` are those of a `Request`. */
+  async call<Reply>(body: Uint8Array, deadline = Infinity, listener?: Listener): Promise<Reply> {
+    listener?.signal.throwIfAborted();
+    let id = 0;
+    const reply = (this.#lastReply = this.#pending.add((next) => this.#send({ id: (id = next), deadline, body })));
+    if (!listener) return reply as Promise<Reply>;
+    const cancel = (): void => this.#send({ cancel: id });
+    this.#listeners.set(id, listener);
+    listener.signal.addEventListener("abort", cancel);
+    return (reply as Promise<Reply>).finally(() => {
+      this.#listeners.delete(id);
+      listener.signal.removeEventListener("abort", cancel);
+    });
   }
 
   /** Ends the process once it has answered. It must be given no more requests. */
@@ -72,6 +81,11 @@ export class ModelProcess {
     this.#child.ref();
     this.#child.kill("SIGKILL");
     return this.ended;
+  }
+
+  /** Sending fails only if the process has ended or never began, and then its own event gives the cause. */
+  #send(message: Request | CancelMessage): void {
+    if (this.#child.connected) this.#child.send(message, () => {});
   }
 
   #fail(cause: string): void {

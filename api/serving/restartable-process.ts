@@ -6,6 +6,7 @@ import { UsageError } from "../errors.js";
 import { type ModelInfo, type Notice, now, REPLACE_ME, timeoutError } from "./messages.js";
 import { ModelFile } from "./model-file.js";
 import { ModelProcess, ProcessEndedError } from "./model-process.js";
+import type { Listener } from "./text-stream.js";
 import type { LoadOptions, ModelEvent, Prediction } from "./types.js";
 
 const LOAD_TIMEOUT_MS = 30 * 60_000;
@@ -49,11 +50,11 @@ export class RestartableProcess {
   }
 
   /** Sends a serialized `PredictRequest`, and again to a new process if the current one dies. */
-  async predict(body: Uint8Array, deadline: number): Promise<Prediction[]> {
+  async predict(body: Uint8Array, deadline: number, listener?: Listener): Promise<Prediction[]> {
     for (let crashes = 0; ;) {
       if (this.#current.hasEnded) await this.#restart();
       try {
-        const predictions = await this.#current.call<Prediction[]>(body, deadline);
+        const predictions = await this.#current.call<Prediction[]>(body, deadline, listener);
         this.#failedStarts = 0;
         return predictions;
       } catch (error) {

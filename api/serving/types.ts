@@ -49,6 +49,10 @@ export interface GenerateOptions {
   readonly beam?: number;
   /** Above 0, samples each token in place of searching. */
   readonly temperature?: number;
+  /** Above 0, samples only among this many of the likeliest tokens. */
+  readonly topK?: number;
+  /** Samples only among the fewest of those whose probabilities add up to this, from 0 to 1. */
+  readonly topP?: number;
   /** For sampling. The same seed and rows give the same texts. */
   readonly seed?: number;
   /** The most tokens to add. */
@@ -59,6 +63,12 @@ export interface PredictOptions {
   readonly generate?: GenerateOptions;
   /** With `candidates`: how many of the best to give, from 1 to 10,000; by default 10. */
   readonly top?: number;
+}
+
+export interface StreamOptions {
+  readonly generate?: GenerateOptions;
+  /** Stops the work, and makes the stream throw the signal's reason. */
+  readonly signal?: AbortSignal;
 }
 
 /** What one of a model's heads predicts for a row. */
@@ -125,6 +135,14 @@ export interface LoadedModel {
    * answered in between, so they must not change until this settles. One bad row fails the call.
    */
   predictMany(rows: readonly object[], options?: PredictOptions): Promise<Prediction[]>;
+
+  /**
+   * Generates one row's text, in pieces that add up to the `label` of `predict`, and then returns that prediction. The
+   * row is read, and the work begins, when the first piece is asked for. Leaving the loop stops the work.
+   *
+   * @throws `UsageError` for a model that does not generate, and `BusyError` if a token takes over `timeoutMs`.
+   */
+  stream(row: object, options?: StreamOptions): AsyncGenerator<string, Prediction, undefined>;
 
   /**
    * Loads the model in `dir`, by default the current one's folder, with the same options. The old model answers until

@@ -99,6 +99,8 @@ export const test: CommandModule<object, ModelFlags & InferredOptionTypes<typeof
     }),
 };
 
+const DECIMAL = /^(\d+\.?\d*|\.\d+)$/;
+
 const predictFlags = {
   keep: {
     type: "string",
@@ -119,7 +121,14 @@ const predictFlags = {
   prompt: { type: "string", array: true, requiresArg: true, describe: "Continue this text, in place of a file's rows" },
   beam: countFlag("beam", "In generating: the sequences that the search keeps", 1, 256),
   temperature: flag("temperature", "In generating: above 0, sample rather than search", "a number from 0", (text) =>
-    /^(\d+\.?\d*|\.\d+)$/.test(text) ? +text : undefined,
+    DECIMAL.test(text) ? +text : undefined,
+  ),
+  "top-k": countFlag("top-k", "In sampling: draw among this many of the likeliest tokens, or all for 0", 0, 2 ** 32),
+  "top-p": flag(
+    "top-p",
+    "In sampling: draw among the likeliest tokens that add up to this",
+    "a number from 0 to 1",
+    (text) => (DECIMAL.test(text) && +text <= 1 ? +text : undefined),
   ),
   "max-length": countFlag("max-length", "In generating: the most tokens to add", 1, 100_000),
   seed: countFlag("seed", "In generating: the seed for sampling", 0, 2 ** 32),
@@ -150,12 +159,15 @@ export const predict: CommandModule<object, PredictFlags> = {
       .example("$0 predict run users.csv --candidates items.csv --top 20", "")
       .example('$0 predict run --prompt "Once upon" --temperature 0.8', ""),
   handler(flags) {
-    const { out, prompt, layer, cost, candidates, seen, top, beam, temperature, seed, "max-length": maxLength } = flags;
+    const { out, prompt, layer, cost, candidates, seen, top } = flags;
+    const { beam, temperature, "top-k": topK, "top-p": topP, seed, "max-length": maxLength } = flags;
     if (Boolean(flags.file?.length) === Boolean(prompt)) throw new UsageError("expected either a file or --prompt");
     if (prompt && (layer ?? flags.keep)) throw new UsageError("--layer and --keep are for a file, not for --prompt");
     if ((prompt ?? flags.contributions) && (cost ?? candidates ?? seen ?? top))
       throw new UsageError("--cost, --candidates, --seen and --top are not for --prompt or --contributions");
-    const given = Object.entries({ beam, temperature, seed, maxLength }).filter(([, value]) => value !== undefined);
+    const given = Object.entries({ beam, temperature, topK, topP, seed, maxLength }).filter(
+      ([, value]) => value !== undefined,
+    );
     const generate = Object.fromEntries(given);
     refuseExisting(flags);
     const named = (prompt ? ["prompt"] : flags.keep)?.flatMap((list) => list.split(","));

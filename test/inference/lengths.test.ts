@@ -39,7 +39,7 @@ test.for([
   const { predictor: model } = await loadPredictor(work.path(name), device, {});
   const rows = range(model.capacity).map((i) => ({ text: words.repeat(i === 1 ? 100 : 1 + (i % 2)) }));
   const lengths: number[] = [];
-  const together = await model.predictRecords(rows, 0, generate, (length) => lengths.push(length));
+  const together = await model.predictRecords(rows, 0, generate, { onBatch: (length) => lengths.push(length) });
   if (batches) expect(lengths).toEqual(batches);
   for (const [i, row] of rows.entries()) expect(await model.predictRecords([row], i, generate)).toEqual([together[i]]);
 });
