@@ -39,7 +39,17 @@ type LayerType = LayerNode["options"]["type"];
 
 /** Layers that keep each value at its index, and whose tensors have their entries at those indices too. */
 const KEEP_INDICES: readonly LayerType[] = [
-  ...(["dropout", "batchNorm", "layerNorm", "prelu", "scaleShift", "slopeIntercept", "clip", "add"] as const),
+  ...([
+    "dropout",
+    "batchNorm",
+    "layerNorm",
+    "rmsNorm",
+    "prelu",
+    "scaleShift",
+    "slopeIntercept",
+    "clip",
+    "add",
+  ] as const),
   ...(["rowL2Norm", "sumToOneNorm", "delay", "sequencePool"] as const),
 ];
 
@@ -47,7 +57,7 @@ const keepsIndices = ({ type }: LayerNode["options"]): boolean => KEEP_INDICES.i
 
 /** The tensors whose axis 1 is the features that their layer reads. */
 const MULTIPLYING: Partial<Record<LayerType, RegExp>> = {
-  fc: /\.weight$/,
+  fc: /(?<!\.lora_B)\.weight$/,
   factorizationMachine: /\.weight$/,
   conv1d: /\.weight$/,
   rnn: /\.weight_ih_l0(?:_reverse)?$/,
@@ -75,6 +85,8 @@ export function axesOf(network: Network): Axes {
       if (options.capacity) axes.positional.push({ layer: name, input, of: "values" });
       else axes.values.push({ tensor: network.ownerOf(`${name}.weight`), axis: 0, input, offset: 0 });
       if (!options.pool) traced.set(name, [{ ...segments[0], unit: options.size }]);
+    } else if (options.type === "tokenTypes") {
+      continue;
     } else if (options.type === "concat" && options.flatten) {
       traced.set(name, segments);
     } else if (keepsIndices(options) && keepsWidth) {
@@ -111,7 +123,7 @@ export function axesOf(network: Network): Axes {
 
   /** The layer's tensors whose axis 0 has an entry for each of its `width` outputs. */
   function tensorsByOutput(layer: string, type: LayerType, width: number): string[] {
-    if (type === "fc") return ["weight", "bias"].map((part) => network.ownerOf(`${layer}.${part}`));
+    if (type === "fc") return ["weight", "bias", "lora_B.weight"].map((part) => network.ownerOf(`${layer}.${part}`));
     return tensors
       .filter(({ name, shape }) => isWithin(name, layer) && shape.join() === String(width))
       .map(({ name }) => name);

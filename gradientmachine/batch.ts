@@ -44,10 +44,10 @@ export type InputSpec =
       readonly keyColumns?: readonly string[];
       /** The id that closes every sequence that was not cut short. */
       readonly end?: number;
-      /** Further ids that end generation. */
+      /** Further ids that end a generated sequence. */
       readonly otherEnds?: readonly number[];
-      /** Set if each token is its id and its type, as `Sequences` of width 2. */
-      readonly hasTypes?: true;
+      /** Whether each token of the sequence is two words: its id, and its type, 0 or 1. As a label, only type 1 is scored. */
+      readonly hasTypes?: boolean;
       /** Whether lower ids are more frequent, as a vocabulary's are. */
       readonly isRanked?: boolean;
     };
@@ -98,6 +98,19 @@ export function isSequence(spec: InputSpec): boolean {
   return spec.type === "ids" ? spec.count === undefined : spec.type !== "sparse" && spec.sequence === true;
 }
 
+export const hasTypes = (spec: InputSpec): boolean => spec.type === "ids" && spec.hasTypes === true;
+
+/** The ids or the types of the first `rows` of an input that `hasTypes`. */
+export function fieldOf({ values, starts }: Sequences, field: "id" | "type", rows: number): Sequences {
+  const offset = Number(field === "type");
+  return { values: new Uint32Array(starts[rows]).map((_, token) => values[2 * token + offset]), starts, width: 1 };
+}
+
+/** An input's values in a batch, without any types. */
+export function untyped(spec: InputSpec, input: Batch["values"][string], rows: number): Batch["values"][string] {
+  return hasTypes(spec) ? fieldOf(input as Sequences, "id", rows) : input;
+}
+
 /** Whether an input has one class or id for each row or token. */
 export const isOneId = (spec: InputSpec): boolean =>
   spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);
@@ -107,7 +120,7 @@ export const isOneIdInRow = (spec: InputSpec): boolean => isOneId(spec) && !isSe
 /** A number that identifies id number `at` of an input. It holds 53 of a key's 64 bits, and a smaller id is itself. */
 export function keyAt(spec: InputSpec, input: Batch["values"][string], at: number): number {
   const ids = "starts" in input ? input.values : input;
-  if (spec.type !== "ids" || !spec.keyColumns) return ids[at];
+  if (spec.type !== "ids" || !spec.keyColumns) return ids[hasTypes(spec) ? 2 * at : at];
   const high = ids[2 * at + 1];
   return ids[2 * at] + (high < 2 ** 21 ? high : hashWords(0, high) >>> 11) * 2 ** 32;
 }

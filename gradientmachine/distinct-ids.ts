@@ -2,7 +2,7 @@
 
 import type { TableLookup } from "../optimizers/index.js";
 import { asBytes, copyInto, WorkerClient } from "../util/index.js";
-import type { Batch } from "./batch.js";
+import { type Batch, type InputSpec, untyped } from "./batch.js";
 import { allocateNumbering, type Numbering, type NumberingTask, numberIds, sharedWords } from "./numbering.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
@@ -32,6 +32,7 @@ export class NumberingThread {
 }
 
 interface IdsShape {
+  readonly spec: InputSpec;
   /** A batch has at most this many ids: `width` in each row or token, which belong to the `columns` in turn. */
   readonly ids: number;
   readonly width: number;
@@ -96,8 +97,8 @@ export class DistinctIds {
   }
 
   #taskFor({ values, rows }: Batch, shards: number, turn: number): NumberingTask {
-    const { width, isWide, capacity } = this.shape;
-    const from = values[this.input];
+    const { spec, width, isWide, capacity } = this.shape;
+    const from = untyped(spec, values[this.input], rows);
     const [all, count] = "starts" in from ? [from.values, from.starts[rows]] : [from, rows * width];
     const ids = (all as Uint32Array).subarray(0, isWide ? 2 * count : count);
     return { ids, isWide, capacity, shards, into: (this.#arrays[turn] ??= allocateNumbering(this.shape.ids)) };

@@ -3,9 +3,10 @@
 
 import * as t from "../compute/index.js";
 import type { TableConfig } from "../optimizers/index.js";
-import { type Batch, type InputSpec, isSequence, keyAt, NO_ID, type Sequences, type SlicePosition } from "./batch.js";
+import { fieldOf, hasTypes, isSequence, keyAt, NO_ID, untyped } from "./batch.js";
+import type { Batch, InputSpec, Sequences, SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
-import { channelsLast, type Ids, type Items, perRow, type Value } from "./rows.js";
+import { channelsLast, type Ids, type Items, perRow, type Positions, type TimeAxis, type Value } from "./rows.js";
 import { sparseRows } from "./sparse.js";
 import { TableLookups } from "./table-lookups.js";
 
@@ -20,6 +21,8 @@ export class Feed {
   readonly #uploads = new Map<t.Variable, Contents>();
   /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
+  /** The tables of sines, by their steps and waves, which many layers may share. */
+  readonly #sinusoids = new Map<string, t.Tensor>();
   #rowNumbers?: t.Variable;
   #unread = new Set<t.Tensor>();
   readonly batchRows = t.toFloat(this.#positionField("batchRows"));
@@ -139,18 +142,39 @@ export class Feed {
     this.#constants.clear();
   }
 
-  /** The batch's part of a result [items, width], row by row. Its items are rows, or the tokens of `input`. */
-  async read(device: t.Device, result: t.Variable, { values, rows }: Batch, input?: string): Promise<Column> {
+  /** The batch's part of a result [items, width], row by row. Its items are rows, or the tokens of a `sequence`. */
+  async read(device: t.Device, result: t.Variable, { values, rows }: Batch, sequence?: TimeAxis): Promise<Column> {
     const [, width] = result.shape;
-    if (input === undefined)
-      return { values: await device.read(result, 0, rows * width), starts: Uint32Array.from(t.range(rows + 1)), width };
-    const starts = (values[input] as Sequences).starts.slice(0, rows + 1);
+    const evenly = (tokens: number): Uint32Array => Uint32Array.from(t.range(rows + 1), (row) => row * tokens);
+    if (!sequence) return { values: await device.read(result, 0, rows * width), starts: evenly(1), width };
+    const { isFixed, steps, input } = sequence;
+    const starts = isFixed ? evenly(steps) : (values[input] as Sequences).starts.slice(0, rows + 1);
     const padded = await device.read(result);
     const packed = new Float32Array(starts[rows] * width);
     this.#eachToken(starts, rows, (token, item) =>
       packed.set(padded.subarray(item * width, (item + 1) * width), token * width),
     );
     return { values: packed, starts, width };
+  }
+
+  /** The items of a `layer` that makes `steps` tokens from each row. */
+  fixedTokens(layer: string, steps: number): Items {
+    return this.#tokens({ input: layer, steps, isFixed: true, lengths: t.mul(this.rows.validMask, steps) });
+  }
+
+  protected positionsOf(steps: number): Positions {
+    return {
+      lookUp: (table) => t.reshape(t.slice(table, 0, 0, steps), [steps, 1, table.shape[1]]),
+      sinusoids: (waves) => {
+        const key = JSON.stringify([steps, waves]);
+        const sine = (i: number): number => {
+          const { rate, phase } = waves[i % waves.length];
+          return Math.sin(rate * Math.floor(i / waves.length) + phase);
+        };
+        if (!this.#sinusoids.has(key)) this.#sinusoids.set(key, this.constant([steps, 1, waves.length], sine));
+        return this.#sinusoids.get(key)!;
+      },
+    };
   }
 
   /** The padded length of a sequence input. A batch can be written only if all have the same. */
@@ -172,10 +196,10 @@ export class Feed {
 
   #declare(name: string): Value {
     const spec = this.inputs[name];
-    const items = isSequence(spec) ? this.#tokens(name) : this.rows;
+    const items = isSequence(spec) ? this.#tokensOfInput(name) : this.rows;
     const count = items.validMask.size;
     const place = (to: t.HostArray, batch: Batch): t.HostArray =>
-      this.scatterToItems(to, count, batch.values[name], batch.rows);
+      this.scatterToItems(to, count, untyped(spec, batch.values[name], batch.rows), batch.rows);
 
     if (spec.type === "sparse") {
       const capacity = { rows: count, features: spec.size, entries: this.entries };
@@ -188,7 +212,12 @@ export class Feed {
       const ids = this.uploadIds([count, width], below === Infinity ? () => {} : place);
       const isPresent = spec.type === "class" && spec.optional ? t.less(ids.numbers, below) : undefined;
       const tensor = isPresent ? t.where(isPresent, ids.numbers, 0) : ids.numbers;
-      return { tensor, items, isPresent, raw: ids.words, ids: { ...ids, input: name, below } };
+      const value = { tensor, items, isPresent, raw: ids.words, ids: { ...ids, input: name, below } };
+      if (!hasTypes(spec)) return value;
+      const types = this.#upload([count, 1], "f32", ({ values, rows }) =>
+        this.scatterToItems(new Float32Array(count), count, fieldOf(values[name] as Sequences, "type", rows), rows),
+      );
+      return { ...value, types, isPresent: types };
     }
     const shape = [count, ...spec.shape];
     let buffer: t.HostArray | undefined;
@@ -251,13 +280,17 @@ export class Feed {
     };
   }
 
-  #tokens(input: string): Items {
-    const { capacity } = this;
-    const steps = this.stepsOf(input);
-    const lengths = this.#upload([capacity], "f32", ({ values, rows }) => {
+  #tokensOfInput(input: string): Items {
+    const lengths = this.#upload([this.capacity], "f32", ({ values, rows }) => {
       const { starts } = values[input] as Sequences;
-      return Float32Array.from({ length: capacity }, (_, row) => (row < rows ? starts[row + 1] - starts[row] : 0));
+      return new Float32Array(this.capacity).map((_, row) => (row < rows ? starts[row + 1] - starts[row] : 0));
     });
+    return this.#tokens({ input, steps: this.stepsOf(input), isFixed: false, lengths });
+  }
+
+  #tokens(axis: Pick<TimeAxis, "input" | "steps" | "isFixed" | "lengths">): Items {
+    const { capacity } = this;
+    const { steps, lengths } = axis;
     const step = t.reshape(t.toFloat(t.iota(steps)), [steps, 1]);
     const column = (x: t.Tensor): t.Tensor => t.reshape(t.broadcast(x, [steps, capacity]), [steps * capacity, 1]);
     const [time, isFirst, isLast] = [step, t.equal(step, 0), t.equal(step, t.sub(lengths, 1))].map(column);
@@ -266,7 +299,7 @@ export class Feed {
       validMask: t.reshape(t.less(step, lengths), [steps * capacity]),
       // A token's key does not depend on how far its batch is padded.
       noise: (key, shape) => uniform(t.hash(this.#rowKeys(key), t.reshape(t.iota(steps), [steps, 1])), shape),
-      sequence: { input, steps, lengths, time, isFirst, isLast },
+      sequence: { ...axis, time, isFirst, isLast, positions: this.positionsOf(steps) },
     };
   }
 

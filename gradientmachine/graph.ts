@@ -7,9 +7,10 @@ import type { Constraint } from "./batch.js";
 import { ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Feed } from "./feed.js";
 import { definitionOf, type Initializer, type LayerContext } from "./layers/index.js";
-import type { Signature, StatisticUpdate, TableStorage } from "./layers/layer.js";
+import type { Projection, Signature, StatisticUpdate, TableStorage } from "./layers/layer.js";
 import { cutWindow } from "./layers/window.js";
-import { describeRow, type Items, overTime, perRow, sharedFieldSize, type Value } from "./rows.js";
+import { type Adapter, adaptersOutput, type LoraOptions, scaleOf } from "./lora.js";
+import { describeRow, type Items, overTime, perRow, sharedFieldSize, type TimeAxis, type Value } from "./rows.js";
 import type { GroupNode, LayerNode, Memory, Node } from "./wiring.js";
 
 /** A tensor that is saved with the model. */
@@ -33,6 +34,8 @@ export interface Bindings {
   /** By default f32. */
   readonly precision?: t.Precision;
   isFrozen(tensor: string): boolean;
+  /** The job's `lora`, if it gives an adapter to this projection of this weight. */
+  loraOf?(projection: string, weight: string): LoraOptions | undefined;
   parameter(spec: TensorSpec): t.Tensor;
   /** The name of the table that holds its rows. */
   table(spec: TableSpec): string;
@@ -42,6 +45,8 @@ export interface Bindings {
 export class Graph {
   /** The conditions that the layers built so far put on the data. */
   readonly constraints: Constraint[] = [];
+  /** The projections of the layers built so far, by name, with their adapters. */
+  readonly projections = new Map<string, Adapter | undefined>();
   readonly #autocast: Autocast;
   readonly #values = new Map<string, Value>();
   /** By layer: the inputs of its formula, and the result before any activation. */
@@ -79,7 +84,7 @@ export class Graph {
     const [{ items }] = inputs;
     const key = noiseKey(bindings.seed, name);
     const named = (part: string): string => `${name}.${part}`;
-    return {
+    const context: LayerContext & { readonly key: number } = {
       ...items,
       name,
       key,
@@ -97,6 +102,7 @@ export class Graph {
         return feed.lookUp(input, { ...storage, name: table }, bindings.training && !bindings.isFrozen(table));
       },
       isFrozen: (part) => bindings.isFrozen(named(part)),
+      adapt: (y, x, weight, projections, own = items) => this.#adapt(context, y, x, named(weight), projections, own),
       noise: (shape) => items.noise(key, shape),
       constant: (shape, value) => feed.constant(shape, value),
       pickColumns: (x, columns) => feed.pickColumns(x, columns),
@@ -104,6 +110,34 @@ export class Graph {
       addConstraint: (constraint) => this.constraints.push(constraint),
       refuse: createRefuse(name, path),
     };
+    return context;
+  }
+
+  #adapt(
+    layer: LayerContext,
+    y: t.Tensor,
+    x: t.Tensor,
+    weight: string,
+    projections: readonly Projection[],
+    items: Items,
+  ): t.Tensor {
+    const nameOf = ({ part }: Projection): string => (part === undefined ? layer.name : `${layer.name}.${part}`);
+    const options = projections.map((projection) => this.bindings.loraOf?.(nameOf(projection), weight));
+    for (const [i, { firstRow, rows }] of projections.entries()) {
+      const name = nameOf(projections[i]);
+      this.projections.set(name, options[i] && { name, weight, firstRow, rows, scale: scaleOf(options[i]) });
+    }
+    const lora = options.find(Boolean);
+    if (!lora) return y;
+    if (layer.inputs.some(({ sparse }) => sparse))
+      throw new ModelError(
+        ["lora", "targets"],
+        `layer ${layer.name} reads a sparse input, so it cannot have an adapter`,
+      );
+    const adapted = projections.filter((_, i) => options[i]);
+    const key = noiseKey(this.bindings.seed, `${nameOf(adapted[0])}.lora`);
+    const noise = (shape: t.Shape): t.Tensor => items.noise(key, shape);
+    return t.add(y, adaptersOutput(x, projections, adapted, lora, { ...layer, noise }));
   }
 
   /** Repeats per-row values for each token of the first sequence among `values`, if there is one. */
@@ -112,12 +146,17 @@ export class Graph {
     const { sequence } = items;
     return values.map((value) => {
       const own = value.items.sequence;
-      if (own && own.input !== sequence!.input)
-        this.constraints.push({ input: own.input, sameLengthAs: sequence!.input, why });
+      if (own && own.input !== sequence!.input) this.#expectOneLength(own, sequence!, why);
       if (!sequence || own) return { ...value, items };
       const sparse = value.sparse && { linear: (weight: t.Tensor) => overTime(value.sparse!.linear(weight), sequence) };
       return { ...value, items, tensor: overTime(value.tensor, sequence), sparse };
     });
+  }
+
+  #expectOneLength(a: TimeAxis, b: TimeAxis, why: string): void {
+    if (!a.isFixed && !b.isFixed) this.constraints.push({ input: a.input, sameLengthAs: b.input, why });
+    else if (a.isFixed !== b.isFixed || a.steps !== b.steps)
+      throw new ModelError(["layers"], `${a.input} and ${b.input} do not have the same number of tokens, but ${why}`);
   }
 
   #build(nodes: readonly Node[]): void {
@@ -147,6 +186,8 @@ export class Graph {
     const tensor = definition.build(tensors, this.createContext(name, path, inputs), options);
     this.calls.set(name, { inputs, result: tensor });
     const fieldSize = definition.fieldSize?.(options) ?? (definition.passthrough && sharedFieldSize(inputs));
+    if (definition.makesTokens)
+      return { tensor, items: this.feed.fixedTokens(name, tensor.shape[0] / this.feed.capacity) };
     return { tensor, items: definition.pools?.(options) ? this.feed.rows : inputs[0].items, fieldSize };
   }
 
@@ -220,7 +261,8 @@ function createRefuse(name: string, path: Path): Refuse {
   return (option, message) => refuseAt(...path)(option, message + where);
 }
 
-function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names }: Signature, refuse: Refuse): void {
+function checkInputs(inputs: readonly Value[], signature: Signature, refuse: Refuse): void {
+  const { takes, takesIds, makesTokens, inputs: names } = signature;
   const expect = (isMet: boolean, expected: string): void => {
     if (!isMet) refuse("input", `expected ${expected}`);
   };
@@ -236,4 +278,5 @@ function checkInputs(inputs: readonly Value[], { takes, takesIds, inputs: names 
   const hasKeys = inputs.some(({ ids }) => ids?.below === Infinity);
   expect(!hasKeys, "small ids, found keys, which only an embedding with a `capacity` can read");
   expect(takes !== "sequence" || inputs[0].items.sequence !== undefined, "a sequence, found rows");
+  expect(!makesTokens || inputs[0].items.sequence === undefined, "rows, found a sequence");
 }

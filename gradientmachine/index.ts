@@ -3,6 +3,7 @@ export { evaluatorOf, type RankedRow } from "./evaluators/index.js";
 export {
   type Batch,
   type Constraint,
+  hasTypes,
   type InputSpec,
   isSequence,
   keyAt,
@@ -25,7 +26,9 @@ export { eachAxis, pair } from "./layers/common.js";
 export { checkFits, createMachineIfFits } from "./footprint.js";
 export { Feed } from "./feed.js";
 export { type InputKinds, modelShape } from "./model-options.js";
-export { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf, type Ids, type Value } from "./rows.js";
+export { type Adapter, adapterTensorsOf, isAdapterTensor } from "./lora.js";
+export { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "./rows.js";
+export type { Ids, Positions, Value } from "./rows.js";
 export { type ForwardStep, GradientMachine } from "./machine.js";
 export { type InputReaders, readersOf } from "./input-uses.js";
 export { Network } from "./network.js";

@@ -77,6 +77,12 @@ export class GradientMachine {
     else this.weights.write(this.#placed.get(name)!.offset + first, values);
   }
 
+  /** A parameter or a statistic. */
+  read(name: string): Promise<Float32Array> {
+    const buffer = this.buffers.get(name);
+    return buffer ? this.device.read(buffer) : this.weights.read(this.#placed.get(name)!);
+  }
+
   /** For each column that a hash table has read outside training since the last call, the share of ids that it lacked. */
   takeUnknown(): Record<string, number> | undefined {
     const shares = Array.from(this.unknown, ([column, { seen, unknown }]) => [column, unknown / (seen || 1)] as const);
@@ -93,7 +99,7 @@ export class GradientMachine {
       const flat = observed.map(({ tensor }) => flattenRows(tensor));
       const results = observed.map(({ items }, i) => ({
         variable: new t.Variable(flat[i].shape),
-        input: items.sequence?.input,
+        sequence: items.sequence,
       }));
       return { results, program: await device.compile(flat.map((value, i) => t.assign(results[i].variable, value))) };
     });
@@ -113,7 +119,7 @@ export class GradientMachine {
         }
       }
       await program.run();
-      return Promise.all(results.map(({ variable, input }) => feed.read(device, variable, batch, input)));
+      return Promise.all(results.map(({ variable, sequence }) => feed.read(device, variable, batch, sequence)));
     };
   }
 

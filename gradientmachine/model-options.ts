@@ -7,6 +7,7 @@ import { evaluatorOf, evaluatorSchema, groupOf } from "./evaluators/index.js";
 import { blockDefinitionSchema } from "./layers/composites.js";
 import { layersSchema } from "./layers/index.js";
 import { nameSchema } from "./layers/layer.js";
+import { loraSchema } from "./lora.js";
 import { parametersSchema } from "./parameters.js";
 import { Wiring } from "./wiring.js";
 
@@ -15,6 +16,7 @@ export const modelShape = {
   blocks: z.record(nameSchema, blockDefinitionSchema).default({}),
   layers: layersSchema,
   parameters: parametersSchema,
+  lora: loraSchema.optional(),
   cost: z.union([costSchema, z.array(costSchema).min(1)]),
   evaluators: z.array(evaluatorSchema).default([]),
 };

@@ -11,6 +11,7 @@ import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
 import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
 import { type StatisticUpdate } from "./layers/layer.js";
+import type { Adapter } from "./lora.js";
 import { type ModelOptions, wire } from "./model-options.js";
 import { Objective, type ObjectiveOutput } from "./objective.js";
 import { ParameterRules } from "./parameters.js";
@@ -43,6 +44,7 @@ export class Network {
   /** The sparse tables, in the order of `layout`. */
   readonly tables: readonly TableSpec[];
   readonly layout: ParameterLayout;
+  readonly adapters: readonly Adapter[];
   /** The costs, of which the first gives the prediction. */
   readonly objectives: readonly Objective[];
   /** The costs whose outputs a prediction gives: the first, and those with a `name` that need no label to predict. */
@@ -75,7 +77,7 @@ export class Network {
     const costs = [model.cost].flat();
     const kinds = Object.entries(inputs).map(([name, spec]) => [name, { ...spec, sequence: isSequence(spec) }]);
     this.#wiring = wire(model, Object.fromEntries(kinds));
-    this.#rules = new ParameterRules(model.parameters);
+    this.#rules = new ParameterRules(model.parameters, model.lora);
     this.augmentation = new JointAugmentation(this.#wiring, (name, augmentation) => {
       const feed = new Feed(inputs, 2, TRIAL_STEPS);
       return new Graph(this.nodes, this.#wiring.ancestry([name]), feed, PLACEHOLDERS, augmentation).value(name);
@@ -109,6 +111,7 @@ export class Network {
     this.frozen = this.buffers.filter(isFrozen);
     this.runningStatistics = this.buffers.filter((spec) => !isFrozen(spec));
     this.tables = tables;
+    this.adapters = [...graph.projections.values()].filter((adapter) => adapter !== undefined);
     if (parameters.length + tables.length === 0)
       throw new ModelError(["layers"], "expected a layer with weights to train");
     if ([...parameters, ...tables].every(isFrozen))
@@ -236,7 +239,9 @@ export class Network {
     layers: readonly string[] = this.objectives.flatMap((objective) => objective.layers),
   ): Graph {
     const isFrozen = (tensor: string): boolean => this.#rules.isFrozen(tensor);
-    return new Graph(this.nodes, this.#wiring.ancestry(layers), feed, { ...bindings, isFrozen }, this.augmentation);
+    const loraOf: Bindings["loraOf"] = (projection, weight) => this.#rules.loraOf(projection, weight);
+    const wanted = this.#wiring.ancestry(layers);
+    return new Graph(this.nodes, wanted, feed, { ...bindings, isFrozen, loraOf }, this.augmentation);
   }
 
   /** Builds a graph only for its errors, constraints and tensors. A batch norm needs 2 rows. */
@@ -270,6 +275,7 @@ export class Network {
       this.#checkEvaluators(objective, costOutput, objective.labelIn(graph).tensor);
     }
     this.constraints.push(...graph.constraints);
+    this.#rules.checkLora(graph.projections, [...parameters, ...statistics, ...tables]);
     this.#rules.check(parameters, statistics, tables);
 
     const isOwn = ({ name }: TensorSpec): boolean => this.#rules.ownerOf(name) === name;

@@ -4,7 +4,8 @@
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
 import type { JointAugmentation, CropTarget } from "./joint-augmentation.js";
-import { type Batch, type Constraint, type InputSpec, isOneId, isSequence, NO_ID, type Sequences } from "./batch.js";
+import { hasTypes, isOneId, isSequence, NO_ID } from "./batch.js";
+import type { Batch, Constraint, InputSpec, Sequences } from "./batch.js";
 import {
   type Cost,
   type CostContext,
@@ -74,6 +75,8 @@ export class Objective {
     const isClass = isOneId(spec) && !(spec.type === "ids" && spec.keyColumns);
     const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
     if (!{ ...accepts, item: isOneId(spec) }[this.cost.label]) refuse(labelKey, mismatch);
+    if (hasTypes(spec) && (this.cost.perSequence || this.cost.label === "item"))
+      refuse(labelKey, `${type} scores whole sequences, so expected an input with no pair or completion`);
     this.#follower = spec.type === "dense" ? augmentation.alignLabel(label, spec.shape, this.layers[0]) : undefined;
     const windows = augmentation.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
@@ -214,9 +217,14 @@ export class Objective {
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;
       if (this.cost.label === "item") return Math.max(0, starts[row + 1] - starts[row] - 1);
-      if (!classWeights) return starts[row + 1] - starts[row];
-      const ids = classes.subarray(starts[row], starts[row + 1]) as Uint32Array;
-      return ids.reduce((sum, id) => sum + classWeights[id], 0);
+      const isTyped = hasTypes(this.label);
+      if (!classWeights && !isTyped) return starts[row + 1] - starts[row];
+      let sum = 0;
+      for (let token = starts[row]; token < starts[row + 1]; token++) {
+        const [id, type] = isTyped ? [classes[2 * token], classes[2 * token + 1]] : [classes[token], 1];
+        sum += type * (classWeights?.[id] ?? 1);
+      }
+      return sum;
     };
     let total = 0;
     for (const row of rows) total += this.weightOf(values, row) * weighItems(row);
@@ -278,7 +286,9 @@ export class Objective {
       this.#refuse("negativesKept", "expected a label for each row, found a sequence");
     if (this.cost.perSequence && !isSequence(this.label))
       this.#refuse("label", `expected a sequence for ${type}; give ${label} \`sequence: true\``);
-    if (isSequence(this.label) === (sequence !== undefined)) return;
+    if (isSequence(this.label) === (sequence !== undefined) && !sequence?.isFixed) return;
+    if (sequence?.isFixed && isSequence(this.label))
+      this.#refuse("label", `expected a label for each row, since the tokens are those of layer ${sequence.input}`);
     const message = sequence
       ? `expected an output for each row, as ${label} is, found a sequence; add a sequencePool`
       : `expected an output for each token, since ${label} is a sequence, found one for each row`;

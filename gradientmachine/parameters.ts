@@ -10,9 +10,10 @@ import {
   nonNegative,
 } from "../optimizers/index.js";
 import type { TableConfig } from "../optimizers/index.js";
-import { expectOneOf, ModelError } from "./errors.js";
+import { expectOneOf, ModelError, type Path } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
+import { type Adapter, adapterTensorsOf, isAdapterTensor, type LoraOptions } from "./lora.js";
 import { NamePattern } from "./wildcards.js";
 
 const initializerSchema = z.discriminatedUnion("type", [
@@ -43,11 +44,22 @@ export const parametersSchema = z
 const initializes = ({ initializer }: Options, shape: Shape): boolean =>
   initializer !== undefined && (shape.length > 1 || !["xavier", "kaiming"].includes(initializer.type));
 
+function expectTensor(path: Path, key: string, names: readonly string[]): void {
+  const layers = new Set(names.map((name) => name.slice(0, name.lastIndexOf("."))));
+  expectOneOf(path, key, [...layers, ...names], "a tensor, or a layer that has one");
+}
+
 export class ParameterRules {
   readonly #rules: { key: string; pattern: NamePattern; options: Options }[];
+  readonly #lora: Record<"targets" | "train", NamePattern[]>;
 
-  constructor(rules: z.output<typeof parametersSchema>) {
+  constructor(
+    rules: z.output<typeof parametersSchema>,
+    private readonly lora?: LoraOptions,
+  ) {
     this.#rules = Object.entries(rules).map(([key, options]) => ({ key, options, pattern: new NamePattern(key) }));
+    const [targets, train] = [lora?.targets, lora?.train].map((keys = []) => keys.map((key) => new NamePattern(key)));
+    this.#lora = { targets, train };
   }
 
   optionsOf(name: string): Options {
@@ -55,7 +67,35 @@ export class ParameterRules {
   }
 
   isFrozen(name: string): boolean {
-    return this.optionsOf(this.ownerOf(name)).frozen === true;
+    const owner = this.ownerOf(name);
+    const isTrained = !this.lora || isAdapterTensor(owner) || this.#lora.train.some((pattern) => pattern.test(owner));
+    return this.optionsOf(owner).frozen ?? !isTrained;
+  }
+
+  /** The job's `lora`, if it targets this projection. One that is trained in full needs no adapter. */
+  loraOf(projection: string, weight: string): LoraOptions | undefined {
+    const isTarget = this.#lora.targets.some((pattern) => this.#isTargeted(projection, pattern));
+    return isTarget && this.isFrozen(weight) ? this.lora : undefined;
+  }
+
+  /** Refuses a pattern of `lora` that would change nothing. */
+  checkLora(projections: ReadonlyMap<string, Adapter | undefined>, tensors: readonly TensorSpec[]): void {
+    for (const [i, pattern] of this.#lora.targets.entries()) {
+      const path = ["lora", "targets", i];
+      const named = [...projections.keys()].filter((name) => this.#isTargeted(name, pattern));
+      if (named.length === 0)
+        expectOneOf(path, this.lora!.targets[i], [...projections.keys()], "an fc layer, or a projection of a layer");
+      if (!named.some((name) => projections.get(name)))
+        throw new ModelError(path, `this would change nothing, since ${named[0]} is trained in full`);
+    }
+    const names = tensors.map(({ name }) => name);
+    for (const [i, pattern] of this.#lora.train.entries()) {
+      const path = ["lora", "train", i];
+      const named = names.filter((name) => pattern.test(name));
+      if (named.length === 0) expectTensor(path, this.lora!.train[i], names);
+      const shared = named.find((name) => this.ownerOf(name) !== name && this.isFrozen(name));
+      if (shared) throw new ModelError(path, `${shared} has the values of ${this.ownerOf(shared)}; name that too`);
+    }
   }
 
   /** The tensor whose values `name` uses: itself, unless it has a `sameAs`. */
@@ -86,7 +126,7 @@ export class ParameterRules {
   }
 
   shapeOf({ name, storage }: TableSpec): TableConfig {
-    const { initializer, frozen, optimizer, ...options } = this.optionsOf(name);
+    const { initializer, optimizer, ...options } = this.optionsOf(name);
     const refuse = (option: keyof Options, message: string): never => {
       const { key } = this.#rules.findLast((rule) => rule.pattern.test(name) && option in rule.options)!;
       throw new ModelError(["parameters", key, option], `${name} is a sparse table, ${message}`);
@@ -96,6 +136,7 @@ export class ParameterRules {
     if (optimizer?.clipNorm) refuse("optimizer", "whose norm is clipped with all others, by the job's optimizer");
     const init = storage.capacity && initializer ? distributionSchema.safeParse(initializer) : undefined;
     if (init?.error) refuse("initializer", "whose rows may be constant, normal or uniform");
+    const frozen = this.isFrozen(name) || undefined;
     return { name, ...storage, init: init?.data, frozen, paramOptions: paramOptionsSchema.parse(options), optimizer };
   }
 
@@ -103,11 +144,8 @@ export class ParameterRules {
   check(parameters: readonly TensorSpec[], statistics: readonly TensorSpec[], tables: readonly TableSpec[]): void {
     const tensors = [...parameters, ...statistics, ...tables];
     const names = tensors.map(({ name }) => name);
-    const layers = new Set(names.map((name) => name.slice(0, name.lastIndexOf("."))));
-    for (const { key, pattern } of this.#rules) {
-      if (!names.some((name) => pattern.test(name)))
-        expectOneOf(["parameters", key], key, [...layers, ...names], "a tensor, or a layer that has one");
-    }
+    for (const { key, pattern } of this.#rules)
+      if (!names.some((name) => pattern.test(name))) expectTensor(["parameters", key], key, names);
     this.#checkSharing(parameters, "dense parameter");
     this.#checkSharing(statistics, "statistic");
     const [hashed, arrays] = [true, false].map((side) =>
@@ -157,6 +195,11 @@ export class ParameterRules {
       if (shapes.get(owner) !== shape)
         throw new ModelError(path, `${name} is [${shape}], but ${owner} is [${shapes.get(owner)}]`);
     }
+  }
+
+  /** A layer that is the `sameAs` another has that one's adapters too. */
+  #isTargeted(projection: string, pattern: NamePattern): boolean {
+    return pattern.test(projection) || pattern.test(this.ownerOf(adapterTensorsOf(projection)[1]));
   }
 
   #sharing(name: string) {

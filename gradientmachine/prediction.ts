@@ -6,7 +6,7 @@ import { collapse } from "./costs/index.js";
 import { type Column, rowsOf } from "./evaluators/index.js";
 import type { GradientMachine } from "./machine.js";
 import type { Objective, ObjectiveOutput } from "./objective.js";
-import { byStep, type Value } from "./rows.js";
+import { byStep, type TimeAxis, type Value } from "./rows.js";
 
 /** What one head, or one layer, gives for a row. */
 export interface HeadOutput {
@@ -14,7 +14,7 @@ export interface HeadOutput {
   readonly output: Float32Array | Float32Array[];
   /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
   readonly choice?: number | number[];
-  /** For a sequence, the input whose tokens these are. */
+  /** The input whose tokens these are, if they are an input's. */
   readonly along?: string;
 }
 
@@ -63,7 +63,7 @@ export function predictor(
     };
     const columns = await forward(batch, firstRow, { onUnknown });
     const byHead = parts.map(({ head, values }) =>
-      outputsOf(columns.splice(0, values.length), values[0].items.sequence?.input, head),
+      outputsOf(columns.splice(0, values.length), values[0].items.sequence, head),
     );
     const losses = columns.map(rowsOf);
     const costOf = (row: number): number | null => {
@@ -79,12 +79,13 @@ export function predictor(
   };
 }
 
-function outputsOf([outputs, choices]: readonly Column[], along?: string, head?: Objective): HeadOutput[] {
+function outputsOf([outputs, choices]: readonly Column[], sequence?: TimeAxis, head?: Objective): HeadOutput[] {
+  const along = sequence?.isFixed ? undefined : sequence?.input;
   const chosen = choices && rowsOf(choices);
   return rowsOf(outputs).map((values, row) => {
-    if (!along && head?.options.type === "multiLabel")
+    if (!sequence && head?.options.type === "multiLabel")
       return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
-    if (!along) return { output: values, choice: chosen?.[row][0] };
+    if (!sequence) return { output: values, choice: chosen?.[row][0] };
     const { width } = outputs;
     const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
     return { output, along, choice: chosen && (head?.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };

@@ -3,10 +3,27 @@
 
 import { broadcast, contiguous, range, reshape, type Shape, type Tensor, transpose } from "../compute/index.js";
 
+/** sin(rate·position + phase). */
+export interface Wave {
+  readonly rate: number;
+  readonly phase: number;
+}
+
+/** Vectors that depend only on a token's position. Each is [steps, rows or 1, width]. */
+export interface Positions {
+  /** The rows of `table`. Only padding may lie past them. */
+  lookUp(table: Tensor): Tensor;
+  /** The angles are exact, where f32 would be off by 1e-4 within a few thousand positions. */
+  sinusoids(waves: readonly Wave[]): Tensor;
+}
+
 /** The time axis of a sequence input, which every layer that keeps its tokens shares. */
 export interface TimeAxis {
   readonly input: string;
   readonly steps: number;
+  /** Whether `input` is a layer that makes tokens from rows, so that every row has `steps` of them. */
+  readonly isFixed: boolean;
+  readonly positions: Positions;
   /** Each row's number of tokens, [rows]. */
   readonly lengths: Tensor;
   /** These are [steps · rows, 1]: a token's position in its row, and whether it is the row's first or last. */
@@ -44,8 +61,10 @@ export interface Value {
   readonly fieldSize?: number;
   /** Set for an input whose numbers are quantile levels, from 0 to 1. */
   readonly isOfLevels?: boolean;
-  /** For a label that some rows lack, and whose `tensor` is 0 there: 1 where a row has it, [rows, 1]. */
+  /** For a label that is not scored everywhere: 1 for each row or token where it is, [items, 1]. */
   readonly isPresent?: Tensor;
+  /** For an input whose tokens have types: those, 0 or 1, as [items, 1]. */
+  readonly types?: Tensor;
   /** For a dense or ids input: the variable that a batch is written to, with its channels first. */
   readonly raw?: Tensor;
   /** For 64-bit keys, `below` is infinite, and only a hash table can read them. */

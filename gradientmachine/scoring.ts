@@ -3,7 +3,7 @@
 import * as t from "../compute/index.js";
 import { sumOf } from "../compute/index.js";
 import { joinArrays } from "../util/index.js";
-import { type Batch, isSequence, keyAt, type SlicePosition } from "./batch.js";
+import { type Batch, fieldOf, hasTypes, isSequence, keyAt, type Sequences, type SlicePosition } from "./batch.js";
 import { type Column, groupOf, itemWeights, type RankedRow, rowsOf } from "./evaluators/index.js";
 import type { Graph } from "./graph.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
@@ -107,6 +107,11 @@ export class Scorer {
     const ranked = context.rank && asEvaluated(await context.rank(batch, firstRow));
     const evaluated = parts.splice(0, evaluators.length).map(([observed, label], i): Evaluated => {
       if (!evaluators[i].definition.observe) return ranked!;
+      const { label: spec, labelName } = evaluators[i].objective;
+      if (hasTypes(spec)) {
+        const types = fieldOf(values[labelName] as Sequences, "type", batch.rows).values;
+        return { observed: scoredTokens(observed, types), label: scoredTokens(label, types), groups: [] };
+      }
       const group = groupOf(evaluators[i]);
       const groups = group === undefined ? [] : rows.map((row) => keyAt(inputs[group], unshuffled[group], row));
       return { observed, label, groups };
@@ -226,6 +231,14 @@ function joined(parts: readonly Column[]): Column {
     starts: Uint32Array.from(starts),
     width: parts[0]?.width ?? 1,
   };
+}
+
+/** A column without its tokens of type 0. */
+function scoredTokens({ values, starts, width }: Column, types: t.HostArray): Column {
+  const before = [0];
+  for (const type of types) before.push(before.at(-1)! + type);
+  const kept = values.filter((_, i) => types[Math.floor(i / width)] === 1);
+  return { values: kept, starts: starts.map((token) => before[token]), width };
 }
 
 /** A column without its rows of weight 0. */

@@ -73,6 +73,7 @@ export class TableLookups {
     const keyColumns = spec.type === "ids" ? spec.keyColumns : undefined;
     const columns = keyColumns ?? [input];
     const selection = new DistinctIds(input, {
+      spec,
       ids: tensor.size,
       width,
       columns,

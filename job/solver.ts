@@ -45,6 +45,7 @@ export function resolveSolver(document: JobDocument<Job>): void {
 
 function resolveLinear(job: Job, { baseScore, positiveWeight }: LinearOptions, refuse: Refuse): void {
   const advice = "owlqn and lbfgs train any model";
+  if (job.lora) refuse(["lora"], `trains a whole weight, and no adapters; ${advice}`);
   const layers = Object.entries(job.layers);
   const [[name, layer]] = layers;
   if (layers.length > 1)

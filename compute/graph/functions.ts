@@ -108,6 +108,24 @@ export function gelu(x: Tensor): Tensor {
   return recordCall("gelu", [x], y);
 }
 
+/** ½x·(1 + tanh(√(2/π)·(x + 0.044715x³))), the approximation of `gelu` that GPT-2 was trained with. */
+export function geluTanh(x: Tensor): Tensor {
+  const linear = 2 * Math.sqrt(2 / Math.PI);
+  const cubic = 0.044715 * linear;
+  const y = selfGated(x, 9.5, (z) => {
+    const tail = div(1, add(1, exp(mul(z, add(mul(square(z), cubic), linear)))));
+    return [tail, mul(mul(tail, sub(1, tail)), add(mul(square(z), 3 * cubic), linear))];
+  });
+  return recordCall("geluTanh", [x], y);
+}
+
+/** x·clamp(x + 3, 0, 6) / 6. */
+export function hardswish(x: Tensor): Tensor {
+  const y = mul(x, clamp(add(div(x, 6), 0.5), 0, 1));
+  const slope = where(less(-3, x), where(less(x, 3), add(div(x, 3), 0.5), 1), 0);
+  return unary("hardswish", x, y, (gradient) => mul(gradient, slope));
+}
+
 /** A polynomial with no constant term, from its highest coefficient down. */
 function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
   return rest.reduce((total, coefficient) => mul(add(total, coefficient), x), mul(x, highest));

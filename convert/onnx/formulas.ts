@@ -56,6 +56,7 @@ const FUNCTIONS: Partial<Record<string, Elementwise>> = {
   tanh: "Tanh",
   softplus: "Softplus",
   silu: (g, x) => g.mul(x, g.op("Sigmoid", [x])),
+  hardswish: "HardSwish",
   gelu: (g, x) => g.mul(g.mul(x, g.add(g.op("Erf", [g.op("Div", [x, Math.SQRT2])]), 1)), 0.5),
 };
 

@@ -2,7 +2,8 @@
 
 import type { RunMetadata } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
-import { Feed, type Ids, type InputSpec, isSequence, perRow, type Value } from "../../gradientmachine/index.js";
+import { Feed, hasTypes, isSequence, perRow } from "../../gradientmachine/index.js";
+import type { Ids, InputSpec, Positions, Value } from "../../gradientmachine/index.js";
 import type { TableConfig } from "../../optimizers/index.js";
 import type { Builder } from "./builder.js";
 import { FormulaExporter } from "./formulas.js";
@@ -18,6 +19,7 @@ interface Ports {
   /** Only a sequence has `lengths`. Only a sparse input has `indices`, and its `tensor` holds its values. */
   readonly lengths?: Port;
   readonly indices?: Port;
+  readonly types?: Port;
 }
 
 export function portsOf(name: string, spec: InputSpec, { encoding }: RunMetadata<"model">): Ports {
@@ -35,6 +37,7 @@ export function portsOf(name: string, spec: InputSpec, { encoding }: RunMetadata
   return {
     tensor: { name, type, shape: ["batch", `${name}.steps`, ...row] },
     lengths: { name: `${name}.lengths`, type: "int64", shape: ["batch"] },
+    ...(hasTypes(spec) && { types: { name: `${name}.types`, type, shape: ["batch", `${name}.steps`] } }),
   };
 }
 
@@ -84,13 +87,14 @@ export class OnnxFeed extends Feed {
   override input(name: string): Value {
     const { g, exporter } = this;
     const { metadata, network } = this.model;
-    const { tensor: port, lengths, indices } = portsOf(name, network.inputs[name], metadata);
+    const { tensor: port, lengths, indices, types } = portsOf(name, network.inputs[name], metadata);
     const value = super.input(name);
     if (indices) return { ...value, sparse: { linear: (weight) => this.#sparseLinear(name, indices.name, weight) } };
 
     const { sequence, validMask } = value.items;
     const raw = value.raw!;
     if (sequence) exporter.bind(sequence.lengths, () => g.cast(lengths!.name, "float32"));
+    if (types) exporter.bind(value.types!, () => g.cast(g.rows(g.transpose(types.name, [1, 0]), [1]), "float32"));
     exporter.bind(raw, () => {
       const x = standardize(g, port, metadata);
       const row = raw.shape.slice(1);
@@ -106,6 +110,30 @@ export class OnnxFeed extends Feed {
     const ids = super.constantIds(values);
     this.exporter.bind(ids.words, () => this.g.constant("int64", values, ids.words.shape));
     return ids;
+  }
+
+  /** A traced table has a row for each traced step, and no more. */
+  protected override positionsOf(steps: number): Positions {
+    const { g, exporter } = this;
+    const define = (width: number, emit: (positions: string) => string): t.Tensor =>
+      this.#define([steps, 1, width], () => emit(g.rows(exporter.emit(t.iota(steps)), [1])));
+    return {
+      lookUp: (table) =>
+        define(table.shape[1], (positions) =>
+          g.op("Gather", [exporter.emit(table), g.op("Min", [positions, g.integer(table.shape[0] - 1)])]),
+        ),
+      sinusoids: (waves) =>
+        define(waves.length, (positions) => {
+          const [rates, phases] = (["rate", "phase"] as const).map((key) =>
+            g.constant(
+              "float64",
+              waves.map((wave) => wave[key]),
+            ),
+          );
+          const angles = g.add(g.mul(g.cast(g.rows(positions, [1, 1]), "float64"), rates), phases);
+          return g.cast(g.op("Sin", [angles]), "float32");
+        }),
+    };
   }
 
   protected override stepsOf(input: string): number {

@@ -105,14 +105,6 @@ function recurrent(
   return g.rows(g.transpose(states, [0, 2, 1, 3]), row);
 }
 
-/** [steps, 1, width]. The angles are float64, since float32 would be off by 1e-4 within a few thousand positions. */
-function sinusoids(g: Builder, positions: string, width: number): string {
-  const rates = t.range(width).map((feature) => 10_000 ** (-(feature - (feature % 2)) / width));
-  const phases = t.range(width).map((feature) => ((feature % 2) * Math.PI) / 2);
-  const angles = g.mul(g.cast(g.rows(positions, [1, 1]), "float64"), g.constant("float64", rates));
-  return g.cast(g.op("Sin", [g.add(angles, g.constant("float64", phases))]), "float32");
-}
-
 export const nativeLayers: { readonly [Type in LayerOptions["type"]]?: Rule<OptionsOf<Type>> } = {
   conv: (...layer) => convolution("Conv", ...layer),
   convTranspose: (...layer) => convolution("ConvTranspose", ...layer),
@@ -140,15 +132,14 @@ export const nativeLayers: { readonly [Type in LayerOptions["type"]]?: Rule<Opti
     return g.rows(g.transpose(y, [2, 0, 1]), row);
   },
 
-  // The formula's table has a row for each traced step, and no more.
-  positions(_, layer, { learned }) {
-    const { g, exporter, input, row } = layer;
-    const steps = exporter.emit(t.iota(input.items.sequence!.steps));
-    // Only padding lies past the learned positions.
-    const table = learned
-      ? g.op("Gather", [...addWeights(layer, "weight"), g.rows(g.op("Min", [steps, g.integer(learned - 1)]), [1])])
-      : sinusoids(g, steps, row[0]);
-    return g.rows(g.add(exporter.emit(stepsOf(input)), table), row);
+  patches(x, layer, { size, features, classToken }) {
+    const { g } = layer;
+    const window = { kernel_shape: pair(size), strides: pair(size) };
+    const images = g.op("Conv", [x, ...addWeights(layer, "weight", "bias")], window);
+    const tokens = g.rows(g.transpose(images, [2, 3, 0, 1]), [features]);
+    if (!classToken) return tokens;
+    const shape = g.op("Concat", [g.op("Shape", [x], { end: 1 }), [features]], { axis: 0 });
+    return g.op("Concat", [g.op("Expand", [...addWeights(layer, "class_token"), shape]), tokens], { axis: 0 });
   },
 
   bilinearResize(x, { g, row }, { alignCorners }) {

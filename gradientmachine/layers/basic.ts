@@ -2,9 +2,10 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
+import { activations } from "../activations.js";
 import { flattenRows } from "../rows.js";
-import { bias, channelAxis, dropOut, rowSize } from "./common.js";
-import { allSources, count, defineLayer, filledWith, scaledUniform } from "./layer.js";
+import { bias, channelAxis, dropOut, linear, roundedIfMixed, rowSize } from "./common.js";
+import { activationSchema, allSources, count, defineLayer, filledWith, scaledUniform } from "./layer.js";
 
 const outputs = count.describe("The number of outputs.");
 const perChannel = z.boolean().default(false).describe("Learns one for each feature or channel, not one for all.");
@@ -47,8 +48,31 @@ export const fc = defineLayer({
       );
     });
     if (boosted) terms.push(layer.statistic("base_margin", [1], init));
-    const y = terms.reduce((a, b) => t.add(a, b));
+    const product = terms.reduce((a, b) => t.add(a, b));
+    const joined = t.concatenate(inputs.map(flattenRows), 1);
+    const y = layer.adapt(product, joined, "weight", [{ firstRow: 0, rows: size }]);
     return bias ? t.add(y, layer.parameter("bias", [size], init)) : y;
+  },
+});
+
+export const gatedFeedForward = defineLayer({
+  type: "gatedFeedForward",
+  autocast: "f16",
+  description:
+    "down(gate(x·Gᵀ) ⊙ x·Uᵀ), which has as many features as x (Shazeer, 2020). With the default gate it is SwiGLU.",
+  tensors: "gate_proj.weight, up_proj.weight, down_proj.weight, and their biases",
+  options: {
+    size: count.describe("The number of hidden features."),
+    gate: activationSchema.default("silu").describe("The gate's activation."),
+    bias: z.boolean().default(false).describe("Whether each projection adds a learned bias."),
+  },
+  build([input], layer, { size, gate, bias }) {
+    const x = flattenRows(input);
+    const [gates, values] = ["gate_proj", "up_proj"].map((name) =>
+      roundedIfMixed(linear(x, size, layer, name, { bias }), layer),
+    );
+    const hidden = roundedIfMixed(t.mul(activations[gate](gates), values), layer);
+    return linear(hidden, x.shape[1], layer, "down_proj", { bias });
   },
 });
 

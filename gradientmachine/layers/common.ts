@@ -2,8 +2,8 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { byStep, describeRow, perRow } from "../rows.js";
-import { count, type LayerContext, scaledUniform } from "./layer.js";
+import { byStep, describeRow, flattenRows, type Items, perRow, type Value } from "../rows.js";
+import { count, EVERY_TOKEN, type LayerContext, type ReceptiveField, scaledUniform } from "./layer.js";
 
 export const bias = z.boolean().default(true).describe("Whether to add a learned bias.");
 
@@ -51,12 +51,39 @@ export function dropOut(x: t.Tensor, noise: t.Tensor, rate: number): t.Tensor {
   return t.where(t.less(noise, rate), 0, t.mul(x, 1 / (1 - rate)));
 }
 
-/** x·Wᵀ + b, with the tensors NAME.weight and NAME.bias, which start as those of an `fc` do. */
-export function linear(x: t.Tensor, size: number, layer: LayerContext, name: string): t.Tensor {
+/** For a value inside a layer that goes on to a matmul. */
+export const roundedIfMixed = (x: t.Tensor, { precision }: Pick<LayerContext, "precision">): t.Tensor =>
+  precision === "mixed" ? t.roundToHalf(x) : x;
+
+/** x·Wᵀ + b, with the tensors NAME.weight and NAME.bias, which start as those of an `fc` do. `items` are as for `adapt`. */
+export function linear(
+  x: t.Tensor,
+  size: number,
+  layer: LayerContext,
+  name: string,
+  options: { bias?: boolean; items?: Items } = {},
+): t.Tensor {
+  const { bias = true, items } = options;
   const [, features] = x.shape;
   const weight = layer.parameter(`${name}.weight`, [size, features], scaledUniform(features));
-  return t.add(t.matmulNT(x, weight), layer.parameter(`${name}.bias`, [size], scaledUniform(features)));
+  const y = layer.adapt(t.matmulNT(x, weight), x, `${name}.weight`, [{ part: name, firstRow: 0, rows: size }], items);
+  return bias ? t.add(y, layer.parameter(`${name}.bias`, [size], scaledUniform(features))) : y;
 }
+
+/** An input of attention as [steps, rows, features], where rows have one step. */
+export function stacked({ tensor, items: { sequence } }: Value): t.Tensor {
+  const x = flattenRows(tensor);
+  return sequence ? byStep(x, sequence) : t.reshape(x, [1, ...x.shape]);
+}
+
+/** The key padding mask, [rows, tokens]: 1 for each real token. */
+export function keyMask({ tensor, items: { sequence, validMask } }: Value, layer: LayerContext): t.Tensor {
+  if (!sequence) layer.refuse("input", `expected a sequence to attend to, found rows of ${describeRow(tensor)}`);
+  return t.transpose(byStep(validMask, sequence));
+}
+
+/** For a layer whose inputs are a query, and a sequence to attend to. */
+export const attentionField = (_: object, input: number): ReceptiveField => (input === 0 ? [[0, 0]] : EVERY_TOKEN);
 
 /** One row from each sequence. */
 export function poolTokens(

@@ -1,11 +1,11 @@
-// The layers that make vectors from ids, and from single numbers.
+// The layers that make vectors from ids, from single numbers, and from the patches of an image.
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { hashingShape, MAX_ROW_SIZE } from "../../optimizers/index.js";
-import { describeRow, flattenRows } from "../rows.js";
-import { poolTokens } from "./common.js";
-import { count, defineLayer, scaledUniform, standardNormal } from "./layer.js";
+import { asTokens, describeRow, flattenRows } from "../rows.js";
+import { expectToFit, imageSize, pair, poolTokens, windowSize } from "./common.js";
+import { count, defineLayer, filledWith, scaledUniform, standardNormal } from "./layer.js";
 
 export const embedding = defineLayer({
   type: "embedding",
@@ -58,6 +58,54 @@ export const embedding = defineLayer({
     if (!column || pool === "sum") return pooled(weighted, pool);
     const total = pooled(column, "sum");
     return t.div(pooled(weighted, "sum"), t.where(total, total, 1));
+  },
+});
+
+export const tokenTypes = defineLayer({
+  type: "tokenTypes",
+  description:
+    "A learned vector for each token's type, which says which text of a pair it is in. An input that has no types " +
+    "has only type 0.",
+  takes: "ids",
+  tensors: "weight",
+  options: {
+    size: count.describe("The length of a vector."),
+    rows: count.default(2).describe("The number of types."),
+  },
+  build([ids, weights], layer, { size, rows }) {
+    if (weights || !layer.sequence) layer.refuse("input", "expected one sequence of ids");
+    const { types } = layer.inputs[0];
+    if (types && rows < 2) layer.refuse("rows", `expected at least 2, since the input has two types, found ${rows}`);
+    const weight = layer.parameter("weight", [rows, size], standardNormal);
+    const [first, second] = [0, 1].map((type) => t.slice(weight, 0, type, 1));
+    return types ? t.where(types, second, first) : t.broadcast(first, [ids.shape[0], size]);
+  },
+});
+
+export const patches = defineLayer({
+  type: "patches",
+  description:
+    "A sequence from each image: a learned map of each of its patches, row by row (Dosovitskiy and others, 2021). " +
+    "Pixels past the last whole patch are left out.",
+  makesTokens: true,
+  tensors: "weight, bias, class_token",
+  options: {
+    size: windowSize.describe("A patch's size."),
+    features: count.describe("The length of a token's vector."),
+    classToken: z.boolean().default(false).describe("Puts a learned token first."),
+  },
+  build([x], layer, { size, features, classToken }) {
+    const window = pair(size);
+    expectToFit(window, imageSize(x, layer), layer);
+    const [rows, , , channels] = x.shape;
+    const init = scaledUniform(channels * t.product(window));
+    const weight = layer.parameter("weight", [features, channels, ...window], init);
+    const convolved = t.convolve(x, weight, { stride: window, padding: [0, 0] });
+    const mapped = t.add(convolved, layer.parameter("bias", [features], init));
+    const tokens = t.transpose(t.reshape(mapped, [rows, mapped.size / rows / features, features]), [1, 0, 2]);
+    if (!classToken) return asTokens(tokens);
+    const first = t.broadcast(layer.parameter("class_token", [features], filledWith(0)), [1, rows, features]);
+    return asTokens(t.concatenate([first, tokens], 0));
   },
 });
 

@@ -31,6 +31,13 @@ export type StatisticUpdate = (old: Tensor, momentum?: Tensor) => Tensor;
 
 export type TableStorage = Pick<TableConfig, "size" | "rows" | keyof typeof hashingShape>;
 
+/** A run of a weight's rows that a job may give an adapter, by the name LAYER or, with a `part`, LAYER.PART. */
+export interface Projection {
+  readonly part?: string;
+  readonly firstRow: number;
+  readonly rows: number;
+}
+
 /** What a layer may ask of the network that it is part of. */
 export interface LayerContext {
   readonly name: string;
@@ -48,6 +55,11 @@ export interface LayerContext {
   /** A row for each id of the first input, [items · count, size], from a sparse table named LAYER.NAME. */
   lookUp(name: string, storage: TableStorage, initializer: Initializer): Tensor;
   isFrozen(name: string): boolean;
+  /**
+   * `y` plus the output of any adapters, where `y` is the product of `x` and the `projections` of the tensor `weight`.
+   * `items` are those of `x`, if they are not the first input's.
+   */
+  adapt(y: Tensor, x: Tensor, weight: string, projections: readonly Projection[], items?: Items): Tensor;
   /** Uniform on [0, 1], determined by the seed, the step, the layer and the row of the global batch, on any trainer. */
   noise(shape: Shape): Tensor;
   /** A tensor that the host computes once. */
@@ -74,12 +86,14 @@ export const layerNameSchema = z
   .string()
   .regex(/^(?![\d.]+$)[^.]+(\.[^.]+)*$/, "expected a name that is not a number, and has text on both sides of any dot");
 
+export const activationSchema = z.enum(Object.keys(activations) as Activation[]);
+
 export const common = {
   input: z
     .union([z.string(), z.array(z.string()).min(1)])
     .optional()
     .describe("Earlier layers or inputs. By default, the layer before."),
-  activation: z.enum(Object.keys(activations) as Activation[]).optional(),
+  activation: activationSchema.optional(),
 };
 
 /** The tokens that one output token depends on, as inclusive ranges of offsets in time. */
@@ -101,6 +115,8 @@ export interface Signature<Options = object> {
   readonly takesSparse?: boolean;
   /** Whether the layer gives one row for each sequence. */
   pools?(options: Options): boolean;
+  /** Whether the layer makes a sequence from each row. All have the same length, which its result shows. */
+  readonly makesTokens?: boolean;
   /** Further outputs, which later layers read as LAYER.NAME. */
   outputs?(options: Options): readonly string[];
   /** For a layer whose row is several vectors of one length: that length. */

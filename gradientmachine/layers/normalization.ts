@@ -86,6 +86,26 @@ export const layerNorm = defineLayer({
   },
 });
 
+export const rmsNorm = defineLayer({
+  type: "rmsNorm",
+  autocast: "f16",
+  description:
+    "Divides a row's features, or the channels at each place of an image, by their root mean square " +
+    "(Zhang and Sennrich, 2019).",
+  tensors: "weight",
+  options: { epsilon: epsilon.describe("Added to the mean square.") },
+  build([x], layer, { epsilon }) {
+    const axes = [channelAxis(x)];
+    const scale = t.div(1, t.sqrt(t.add(t.mean(t.square(x), axes), epsilon)));
+    const normalized = t.mul(x, scale);
+    const backward = (gradient: t.Tensor): t.Tensor[] => [
+      t.mul(t.sub(gradient, t.mul(normalized, t.mean(t.mul(gradient, normalized), axes))), scale),
+    ];
+    const weight = layer.parameter("weight", x.shape.slice(-1), filledWith(1));
+    return t.mul(t.withGradient(normalized, [x], backward), weight);
+  },
+});
+
 export const localResponseNorm = defineLayer({
   type: "localResponseNorm",
   description: "x·(k + alpha·m)^−beta, where m is the mean of x² over neighbouring channels.",

@@ -106,14 +106,15 @@ export const targetAttention = defineLayer({
   },
   receptiveField: (_, input) => (input === 0 ? [[0, 0]] : EVERY_TOKEN),
   build([target, history], layer, { size, softmax }) {
-    const { sequence, validMask } = layer.inputs[1].items;
+    const { items } = layer.inputs[1];
+    const { sequence, validMask } = items;
     if (layer.sequence || !sequence)
       return layer.refuse("input", "expected a target for each row, and then a sequence");
     expectOneShape([target, history], layer);
     const q = overTime(flattenRows(target), sequence);
     const h = flattenRows(history);
-    const hidden = t.relu(linear(t.concatenate([q, h, t.sub(q, h), t.mul(q, h)], 1), size, layer, "hidden"));
-    const scores = byStep(linear(hidden, 1, layer, "score"), sequence);
+    const hidden = t.relu(linear(t.concatenate([q, h, t.sub(q, h), t.mul(q, h)], 1), size, layer, "hidden", { items }));
+    const scores = byStep(linear(hidden, 1, layer, "score", { items }), sequence);
     const isReal = t.reshape(validMask, scores.shape);
     const weights = softmax ? t.maskedSoftmax(scores, isReal, 0) : t.where(isReal, scores, 0);
     return t.reshape(t.sum(t.mul(weights, byStep(h, sequence)), [0]), [target.shape[0], h.shape[1]]);

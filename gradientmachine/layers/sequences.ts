@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { asTokens, byStep, describeRow, flattenRows, perRow } from "../rows.js";
+import { asTokens, byStep, describeRow, flattenRows, perRow, type Wave } from "../rows.js";
 import { bias, margin, poolTokens } from "./common.js";
 import { allSources, count, defineLayer, EVERY_TOKEN, scaledUniform, standardNormal } from "./layer.js";
 import type { LayerContext } from "./layer.js";
@@ -17,18 +17,21 @@ export const positions = defineLayer({
   },
   build([tokens], layer, { learned }) {
     const x = flattenRows(tokens);
-    const { input, steps } = layer.sequence!;
+    const sequence = layer.sequence!;
+    const { input, steps, isFixed } = sequence;
     const width = x.shape[1];
-    const wave = (i: number): number => {
-      const place = Math.floor(i / width);
-      const feature = i % width;
-      return (feature % 2 ? Math.cos : Math.sin)(place / 10_000 ** ((feature - (feature % 2)) / width));
-    };
-    if (learned) layer.addConstraint({ input, longest: learned, why: `the places of layer ${layer.name}` });
-    const table = learned
-      ? t.slice(layer.parameter("weight", [learned, width], standardNormal), 0, 0, steps)
-      : layer.constant([steps, width], wave);
-    return asTokens(t.add(byStep(x, layer.sequence!), t.reshape(table, [steps, 1, width])));
+    const plus = (table: t.Tensor): t.Tensor => asTokens(t.add(byStep(x, sequence), table));
+    if (!learned) {
+      const waveOf = (feature: number): Wave => ({
+        rate: 10_000 ** (-(feature - (feature % 2)) / width),
+        phase: ((feature % 2) * Math.PI) / 2,
+      });
+      return plus(sequence.positions.sinusoids(t.range(width).map(waveOf)));
+    }
+    if (!isFixed) layer.addConstraint({ input, longest: learned, why: `the places of layer ${layer.name}` });
+    else if (learned < steps)
+      layer.refuse("learned", `expected at least ${steps}, for the tokens of layer ${input}, found ${learned}`);
+    return plus(sequence.positions.lookUp(layer.parameter("weight", [learned, width], standardNormal)));
   },
 });
 

@@ -21,6 +21,7 @@ export const classes = (count: number): InputSpec => ({ type: "class", classes: 
 export const frames = (...shape: number[]) => ({ ...dense(...shape), sequence: true }) as InputSpec;
 export const tags = (count: number): InputSpec => ({ type: "class", classes: count, sequence: true });
 export const words = (count: number): InputSpec => ({ type: "ids", below: count });
+export const typedWords = (count: number): InputSpec => ({ type: "ids", below: count, hasTypes: true });
 
 export interface Model {
   inputs: Record<string, InputSpec>;
@@ -30,6 +31,7 @@ export interface Model {
   evaluators?: (string | object)[];
   blocks?: object;
   parameters?: object;
+  lora?: object;
 }
 
 export function networkOf({ inputs, cost, ...rest }: Model): Network {
@@ -46,17 +48,21 @@ export const normals = (size: number, ...seed: string[]) => {
 export const LENGTHS = [2, 1, 3, 4, 2];
 const SHORT_LENGTHS = [1, 1, 2, 2, 1];
 
+const widthOf = (input) => (input.shape ? t.product(input.shape) : input.hasTypes ? 2 : (input.count ?? 1));
+
 /** Values for every input of `rows` rows. Fewer rows are the first of more. */
 export function randomRows({ inputs }: Network, rows: number): Batch["values"] {
   const values = Object.entries(inputs).map(([name, input]) => {
     const random = new t.Random(name);
     const lengths = name === "short" ? SHORT_LENGTHS : LENGTHS;
     const starts = Uint32Array.from({ length: rows + 1 }, (_, row) => lengths.slice(0, row).reduce((a, b) => a + b, 0));
-    const width = input.type === "dense" ? t.product(input.shape) : input.type === "ids" ? (input.count ?? 1) : 1;
+    const width = widthOf(input);
     const length = width * (isSequence(input) ? starts[rows] : rows);
     const values =
       input.type !== "dense"
-        ? Uint32Array.from({ length }, () => random.below(input.type === "ids" ? input.below : input.classes))
+        ? Uint32Array.from({ length }, (_, i) =>
+            random.below(input.hasTypes && i % 2 ? 2 : (input.below ?? input.classes)),
+          )
         : input.dtype === "uint8"
           ? Uint8Array.from({ length }, () => random.below(256))
           : normals(length, name);
@@ -74,7 +80,7 @@ export function batchOf({ inputs }: Network, rows: Row[], room = rows.length): B
     const Values = input.type === "dense" ? Float32Array : Uint32Array;
     const flat = (some: Row[]) => Values.from(some.flatMap((row) => [row[name]].flat(2)));
     if (!isSequence(input)) return [name, flat(t.range(room).map((i) => rows[i] ?? rows[0]))];
-    const width = input.type === "dense" ? t.product(input.shape) : 1;
+    const width = widthOf(input);
     const starts = Uint32Array.from({ length: rows.length + 1 }, (_, i) => flat(rows.slice(0, i)).length / width);
     return [name, { values: flat(rows), starts, width }];
   });

@@ -68,6 +68,7 @@ const BY_CHANNEL = [
   { type: "batchNorm", epsilon: 0.1 },
   { type: "layerNorm", epsilon: 0.1 },
   { type: "layerNorm", bias: false },
+  { type: "rmsNorm", epsilon: 0.1 },
   { type: "localResponseNorm", size: 2, alpha: 0.5, beta: 0.6, k: 2 },
   { type: "localResponseNorm", size: 7, alpha: 0.5 },
   { type: "rowL2Norm" },
@@ -250,11 +251,36 @@ const cases: Record<string, Case> = {
       { type: "selfAttention", heads: 2, dropout: 0.2 },
       { type: "selfAttention", causal: true, bias: false },
       { type: "selfAttention", heads: 2, keyHeads: 1 },
+      { type: "selfAttention", heads: 3, headSize: 4, bias: ["query", "value"], rotary: { base: 10 } },
+      { type: "gatedFeedForward", size: 3, bias: true },
       ...["x", "row"].flatMap((query) => [
         { type: "crossAttention", input: [query, "other"], heads: 2 },
         { type: "attention", input: [query, "other"], size: 3 },
       ]),
     ]),
+  },
+  "patches and token types": {
+    inputs: { x: dense(2, 5, 4), ids, label: dense(3) },
+    layers: {
+      types: { type: "tokenTypes", input: "ids", size: 2 },
+      ofTypes: { type: "sequencePool", mode: "sum" },
+      plain: { type: "patches", input: "x", size: [2, 1], features: 2 },
+      ofPlain: { type: "sequencePool", mode: "last" },
+      patches: { type: "patches", input: "x", size: 2, features: 4, classToken: true },
+      places: { type: "positions", learned: 5 },
+      attention: { type: "selfAttention", heads: 2 },
+      first: { type: "sequencePool", mode: "first" },
+      out: { type: "fc", input: ["ofTypes", "ofPlain", "first"], size: 3 },
+    },
+  },
+  adapters: {
+    inputs: tokens,
+    layers: each("x", [
+      { type: "selfAttention", heads: 2 },
+      { type: "fc", input: ["x", "row"], size: 2 },
+    ]),
+    lora: { rank: 2, targets: ["*.query", "*.value", "fc1"], train: ["out"] },
+    parameters: { "*.lora_B": { initializer: { type: "normal" } } },
   },
   "texts, pooled": {
     inputs: {

@@ -23,6 +23,12 @@ function normal(x: number): number {
 const exact: Record<string, (x: number) => number[]> = {
   gelu: (x) => [x * normal(x), normal(x) + x * density(x)],
   silu: (x) => [x * sigmoid(x), sigmoid(x) * (1 + x * sigmoid(-x))],
+  geluTanh(x) {
+    const z = Math.min(Math.max(x, -20), 20);
+    const [u, slope] = [z + 0.044715 * z ** 3, 1 + 3 * 0.044715 * z ** 2].map((y) => y * Math.sqrt(2 / Math.PI));
+    return [(x * (1 + Math.tanh(u))) / 2, (1 + Math.tanh(u) + (z * slope) / Math.cosh(u) ** 2) / 2];
+  },
+  hardswish: (x) => (x <= -3 ? [0, 0] : x >= 3 ? [x, 1] : [(x * (x + 3)) / 6, x / 3 + 0.5]),
   elu: (x) => (x > 0 ? [x, 1] : [Math.expm1(x), Math.exp(x)]),
   leakyRelu: (x) => (x > 0 ? [x, 1] : [x / 100, 0.01]),
   brelu: (x) => [Math.min(Math.max(x, 0), 24), Number(x > 0 && x <= 24)],

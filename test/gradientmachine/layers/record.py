@@ -66,6 +66,17 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(x.movedim(1, -1)).movedim(-1, 1)
 
 
+class Gated(nn.Module):
+    def __init__(self, features, size, gate, bias):
+        super().__init__()
+        self.gate = gate
+        self.gate_proj, self.up_proj = nn.Linear(features, size, bias), nn.Linear(features, size, bias)
+        self.down_proj = nn.Linear(size, features, bias)
+
+    def forward(self, x):
+        return self.down_proj(self.gate(self.gate_proj(x)) * self.up_proj(x))
+
+
 ACTIVATIONS = {
     "linear": lambda x: x,
     "brelu": lambda x: F.hardtanh(x, 0, 24),
@@ -73,7 +84,9 @@ ACTIVATIONS = {
     "softrelu": F.softplus,
     "elu": F.elu,
     "gelu": F.gelu,
+    "geluTanh": lambda x: F.gelu(x, approximate="tanh"),
     "silu": F.silu,
+    "hardswish": F.hardswish,
     "abs": torch.abs,
     "square": torch.square,
     "exponential": torch.exp,
@@ -112,6 +125,9 @@ CASES = [
     case({"type": "localResponseNorm", "size": 4, "alpha": 0.7, "beta": 1.5, "k": 2}, nn.LocalResponseNorm(4, 0.7, 1.5, 2), [7, 1, 2]),
     case({"type": "layerNorm"}, nn.LayerNorm(19), [19]),
     case({"type": "layerNorm", "epsilon": 0.5, "bias": False}, ChannelNorm(3, 0.5, bias=False), [3, 2, 2]),
+    case({"type": "rmsNorm", "epsilon": 0.25}, nn.RMSNorm(19, 0.25), [19]),
+    case({"type": "gatedFeedForward", "size": 5}, Gated(3, 5, F.silu, False), [3]),
+    case({"type": "gatedFeedForward", "size": 2, "gate": "gelu", "bias": True}, Gated(3, 2, F.gelu, True), [3]),
     case({"type": "rowL2Norm"}, lambda x: F.normalize(x.flatten(1)).view_as(x), [3, 2, 3]),
     case({"type": "prelu"}, nn.PReLU(), [5]),
     case({"type": "prelu", "perChannel": True}, nn.PReLU(3), [3, 2, 2]),

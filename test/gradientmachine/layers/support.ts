@@ -32,6 +32,7 @@ export function layerOf(options: Options, rows: number, rowShapes: number[][], t
         training,
         parameter: (name: string, shape: t.Shape) => parameters.set(name, new t.Variable(shape)).get(name),
         noise: (shape: t.Shape) => (draws.push(new t.Variable(shape)), draws.at(-1)),
+        adapt: (y: t.Tensor) => y,
         refuse: refuseAt(),
       },
       parsed,

@@ -8,7 +8,8 @@ const learned = (input: string) => ({ type: "scaleShift", input, perChannel: tru
 /** `layers`, and their outputs side by side. */
 const joined = (layers: Layers): Layers => ({ ...layers, all: { type: "concat", input: Object.keys(layers) } });
 
-const ACTIVATIONS = "linear brelu leakyRelu softrelu elu gelu silu stanh abs square exponential".split(" ");
+const ACTIVATIONS =
+  "linear brelu leakyRelu softrelu elu gelu geluTanh silu hardswish stanh abs square exponential".split(" ");
 
 export const models: Record<string, Model> = {
   activations: {

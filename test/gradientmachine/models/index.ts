@@ -4,5 +4,6 @@ import { models as core } from "./core.js";
 import { models as costs } from "./costs.js";
 import { models as recommenders } from "./recommenders.js";
 import { models as sequences } from "./sequences.js";
+import { models as transformers } from "./transformers.js";
 
-export const models = { ...core, ...catalogue, ...sequences, ...costs, ...recommenders };
+export const models = { ...core, ...catalogue, ...sequences, ...transformers, ...costs, ...recommenders };
