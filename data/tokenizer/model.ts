@@ -8,8 +8,13 @@ import type { ModelConfig } from "./schema.js";
 const MAX_CACHED_WORDS = 2 ** 16;
 const MAX_CACHED_LENGTH = 64;
 
+/** SentencePiece spells a space as ▁. */
+const BEFORE_SPACES = /(?<=[^▁])(?=▁)/u;
+
 export interface Model {
   readonly ids: ReadonlyMap<string, number>;
+  /** Cuts a word where no token can cross, into parts that recur. */
+  readonly split: (word: string) => string[];
   encode(word: string): readonly number[];
 }
 
@@ -24,9 +29,17 @@ export function createModel(config: ModelConfig): Model {
   const dropsUnknown = config.type === "BPE" && !unknown && !config.byte_fallback;
   const kept = (word: string): string =>
     dropsUnknown ? Array.from(word, (character) => (ids.has(character) ? character : "")).join("") : word;
+  // Llama 2 has no pre-tokenizer, so its word is a whole text.
+  const isSeparable =
+    config.type === "BPE" &&
+    Boolean(config.byte_fallback) &&
+    !config.ignore_merges &&
+    ids.has("▁") &&
+    ![...ids.keys()].some((token) => BEFORE_SPACES.test(token));
   const cache = new Map<string, number[]>();
   return {
     ids,
+    split: (word) => (isSeparable ? word.split(BEFORE_SPACES) : [word]),
     encode(word) {
       let found = cache.get(word);
       if (found) return found;

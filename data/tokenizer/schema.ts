@@ -145,7 +145,7 @@ const decoderSchema = z.discriminatedUnion(
 );
 export type DecoderConfig = z.output<typeof decoderSchema>;
 
-const addedTokenSchema = z.object({
+export const addedTokenSchema = z.object({
   id: idSchema,
   content: z.string(),
   single_word: z.boolean(),

@@ -3,17 +3,20 @@
 import { dirname, join } from "node:path";
 import { z } from "zod";
 import { checkJsonSize, SETTINGS_FILES, type TokenizerFiles } from "./files.js";
-import { parseFile, type TokenizerConfig } from "./schema.js";
+import { addedTokenSchema, parseFile, type TokenizerConfig } from "./schema.js";
 import type { Template, Templates } from "./templates.js";
 
-const token = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]).nullish();
+const tokenName = z
+  .union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)])
+  .nullish();
 const flag = z.boolean().nullish();
 
 const settingsSchema = z.object({
   tokenizer_class: z.string().nullish(),
-  bos_token: token,
-  eos_token: token,
-  pad_token: token,
+  bos_token: tokenName,
+  eos_token: tokenName,
+  pad_token: tokenName,
+  added_tokens_decoder: z.record(z.string().regex(/^\d{1,6}$/), addedTokenSchema.omit({ id: true })).nullish(),
   do_lower_case: flag,
   strip_accents: flag,
   tokenize_chinese_chars: flag,
@@ -39,8 +42,14 @@ export function parseSettings(files: TokenizerFiles, file: string): Settings {
 /** Where the two disagree, as some published folders do, the settings win. */
 export function applySettings(config: TokenizerConfig, settings: Settings): TokenizerConfig {
   const { normalizer, pre_tokenizer: preTokenizer } = config;
+  const listed = Object.entries(settings.added_tokens_decoder ?? {}).map(([id, token]) => ({
+    ...token,
+    id: Number(id),
+  }));
+  const added = new Map([...config.added_tokens, ...listed].map((token) => [token.content, token]));
   return {
     ...config,
+    added_tokens: [...added.values()],
     normalizer: normalizer.map((stage) =>
       stage.type === "BertNormalizer" && normalizer.length === 1
         ? {

@@ -86,7 +86,7 @@ function createTokenizer(config: TokenizerConfig, settings: Settings): Tokenizer
         typeof part === "string" ? splitNormalized(normalize(part)) : part,
       );
       for (const [i, part] of parts.entries()) {
-        for (const word of typeof part === "string" ? preTokenize(part, i === 0) : [part]) {
+        for (const word of typeof part === "string" ? preTokenize(part, i === 0).flatMap(model.split) : [part]) {
           if (ids.length >= enough) return ids;
           for (const id of typeof word === "string" ? model.encode(word) : [word]) ids.push(id);
         }

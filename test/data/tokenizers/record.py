@@ -42,7 +42,7 @@ count = int(sys.argv[2]) if len(sys.argv) > 2 else 0
 generator = random.Random(1)
 corpus = [text for text in TEXTS if "<" not in text] + ["the tea and the end of the teas"] * 3
 if count:
-    pieces = [*"".join(TEXTS), *" ".join(TEXTS).split(" "), *[" "] * 60, "<s>", "</s>", "<mask>", "[SEP]", "teapot", "'S", "do not"]
+    pieces = [*"".join(TEXTS), *" ".join(TEXTS).split(" "), *[" "] * 60, "<s>", "</s>", "<mask>", "[SEP]", "teapot", "'S", "do not", "end\r"]
     TEXTS = ["".join(generator.choices(pieces, k=generator.randrange(30))) for _ in range(count)]
     corpus += TEXTS[: count // 10]
 
@@ -89,10 +89,12 @@ def sentence_piece(is_legacy, **settings):
     specials = ["<unk>", "<s>", "</s>"]
     trainer = sized(trainers.BpeTrainer, 340, special_tokens=specials + [f"<0x{byte:02X}>" for byte in range(256)], limit_alphabet=40)
     normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]) if is_legacy else None
-    pre_tokenizer = None if is_legacy else pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=is_legacy)
     decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)])
     model = models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True)
     data = json.loads(assemble(model, trainer, normalizer, pre_tokenizer, decoder).to_str())
+    if is_legacy:
+        data["pre_tokenizer"] = None
     data["added_tokens"] = data["added_tokens"][: len(specials)]
     tokenizer = Tokenizer.from_str(json.dumps(data))
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", "<s> $A <s>:1 $B:1", [("<s>", 1)])
@@ -141,6 +143,11 @@ if count:
 def record(rust, settings):
     rust.add_tokens(ADDED)
     files = {"tokenizer.json": json.loads(rust.to_str()), "tokenizer_config.json": settings}
+    # A token that only the settings list.
+    flags = dict(single_word=False, lstrip=False, rstrip=False, normalized=False, special=False)
+    listed = {str(token.pop("id")): token for token in json.loads(rust.to_str())["added_tokens"]}
+    if count:
+        settings["added_tokens_decoder"] = listed | {str(rust.get_vocab_size()): dict(content="end\r", **flags)}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             with open(os.path.join(folder, name), "w") as file:
