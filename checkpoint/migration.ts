@@ -93,6 +93,7 @@ function format2Fields(name: string, input: OldInput, options: InputOptions, job
     case "date":
     case "subwords":
     case "image":
+    case "mask":
       return {};
   }
 }

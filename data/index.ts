@@ -26,6 +26,7 @@ export { cellOf, cellSize, textOf } from "./formats/values.js";
 export { sourceColumnOf } from "./formats/windows.js";
 export { CYCLES, DateRange } from "./inputs/date.js";
 export { labelIndexOf } from "./inputs/class.js";
+export { sidesOf } from "./inputs/image.js";
 export {
   columnsOf,
   encodingSchema,

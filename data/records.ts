@@ -152,7 +152,7 @@ function placementsOf({ inputs }: DataSpec, encoding: Encoding): Map<string, Sav
 
 function createConverter({ name, type }: ColumnUse, { data }: DataSpec, arePrompts: boolean): CellConverter {
   // A path would let whoever sends a row choose the files that are opened.
-  if (type === "image")
+  if (type === "image" || type === "mask")
     return (value, place) => {
       if (value instanceof Uint8Array && value.length > 0) return new FileCell(value);
       const expected = "the bytes of an image's file, in a Buffer or Uint8Array";

@@ -21,6 +21,8 @@ export type InputSpec =
       readonly transform?: Transform;
       /** The name of each value's column, if each has one. */
       readonly columns?: readonly string[];
+      /** Set for a mask, [1, height, width]. A value is 1 more than an index among these, or 0 to be ignored. */
+      readonly maskClasses?: readonly string[];
       readonly sequence?: boolean;
       /** Whether a row may lack this label. All its values are then NaN. */
       readonly optional?: boolean;

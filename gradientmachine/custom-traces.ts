@@ -73,9 +73,10 @@ function traceLayer(
 }
 
 export function customCostsIn(objectives: readonly Objective[], graph: Graph): CustomUse[] {
-  return objectives.flatMap(({ options, path, layers, size }, i) => {
+  return objectives.flatMap(({ options, path, layers, size, mask }, i) => {
     if (options.type !== "custom") return [];
-    const width = rowSize(graph.value(layers[0]).tensor);
+    const { tensor } = graph.value(layers[0]);
+    const width = mask ? tensor.shape.at(-1)! : rowSize(tensor);
     const tracerOf =
       (rows: number, isLoss: boolean): Tracer =>
       (run) => {

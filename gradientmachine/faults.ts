@@ -53,11 +53,11 @@ const KEEPING: readonly string[] = ["linear", "relu", "brelu", "leakyRelu", "elu
 
 /** Finds probabilities that reach a cost in place of logits. */
 export function secondActivationIn(
-  { options, cost, label, layers: [layer] }: Objective,
+  { options, cost, isOfClasses, layers: [layer] }: Objective,
   nodes: readonly Node[],
   customs: readonly CustomUse[],
 ): ModelError | undefined {
-  const applies = options.type === "custom" && label.type !== "dense" ? "softmax" : cost.applies;
+  const applies = options.type === "custom" && isOfClasses ? "softmax" : cost.applies;
   const byName = new Map([...nodes, ...nodes.flatMap(layerNodesIn)].map((node) => [node.name, node]));
   const squashingOf = (name: string): Squashing | undefined => {
     const node = byName.get(name);

@@ -167,9 +167,9 @@ export class Network {
     return this.objectives.some((objective) => objective.weighsRows);
   }
 
-  /** Each cost's divisor for these `rows`. */
+  /** Each cost's divisor for these `rows`, in training. */
   totals(values: Batch["values"], rows: Iterable<number>): number[] {
-    return this.objectives.map((objective) => objective.total(values, rows));
+    return this.objectives.map((objective) => objective.total(values, rows, true));
   }
 
   /** The inputs that `layers` read: by default, all that a prediction needs. */

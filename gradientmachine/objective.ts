@@ -18,6 +18,7 @@ import {
 import { expectOneOf, ModelError, type Path, type Refuse, refuseAt } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
+import { MaskLabel } from "./mask-label.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
 import { type Scaling, scalingOf } from "./scaling.js";
 import { undoTransformInGraph } from "./transform.js";
@@ -45,6 +46,8 @@ export class Objective {
   /** The scaling of each of the label's values, if they are scaled. */
   readonly scaling?: Scaling;
   readonly layers: readonly string[];
+  /** Set if the label has a class for each pixel. */
+  readonly mask?: MaskLabel;
   readonly #classWeights?: readonly number[];
   readonly #refuse: Refuse;
   /** Set if the label moves with an augmented image. */
@@ -72,15 +75,20 @@ export class Objective {
     const spec = this.label;
     const mismatch = `expected ${KINDS[this.cost.label]} for ${type}, found ${KINDS[spec.type]}`;
     if (spec.type === "sparse") refuse(labelKey, mismatch);
+    const maskClasses = spec.type === "dense" ? spec.maskClasses?.length : undefined;
     const isClass = isOneId(spec) && !(spec.type === "ids" && spec.keyColumns);
     const accepts = { class: isClass, dense: spec.type === "dense", either: isClass || spec.type === "dense" };
-    if (!{ ...accepts, item: isOneId(spec) }[this.cost.label]) refuse(labelKey, mismatch);
+    if (!(maskClasses ? this.cost.takesMasks : { ...accepts, item: isOneId(spec) }[this.cost.label]))
+      refuse(labelKey, maskClasses ? `${type} cannot score a mask; use crossEntropy` : mismatch);
     if (hasTypes(spec) && (this.cost.perSequence || this.cost.label === "item"))
       refuse(labelKey, `${type} scores whole sequences, so expected an input with no pair or completion`);
-    this.#follower = spec.type === "dense" ? augmentation.alignLabel(label, spec.shape, this.layers[0]) : undefined;
+    // A mask is predicted by a channel for each class.
+    const predicted = spec.type === "dense" && (maskClasses ? spec.shape.with(0, maskClasses) : spec.shape);
+    this.#follower = predicted ? augmentation.alignLabel(label, predicted, this.layers[0]) : undefined;
     const windows = augmentation.cropsOf(this.#follower).map(({ window }) => window);
     const whole = spec.type === "dense" ? t.product(spec.shape) : spec.type === "class" ? spec.classes : spec.below;
-    this.size = windows.reduce((count, { image, size }) => (count / t.product(image)) * t.product(size), whole);
+    this.size =
+      maskClasses ?? windows.reduce((count, { image, size }) => (count / t.product(image)) * t.product(size), whole);
     const scaling = scalingOf(spec);
     this.scaling = scaling && {
       scale: windows.reduce(centreOf, scaling.scale),
@@ -92,6 +100,8 @@ export class Objective {
     this.#classWeights = "classWeights" in options ? options.classWeights : undefined;
     if (this.#classWeights && this.#classWeights.length !== this.size)
       refuse("classWeights", `expected ${this.size}, since ${this.#labelText}, found ${this.#classWeights.length}`);
+    if (predicted && maskClasses)
+      this.mask = new MaskLabel([predicted[1], predicted[2]], windows, maskClasses, this.#classWeights);
     const weights =
       rowWeight === undefined
         ? undefined
@@ -113,7 +123,7 @@ export class Objective {
 
   /** Whether the total is other than the number of rows. */
   get weighsRows(): boolean {
-    return this.#countsTokens || this.#classWeights !== undefined || this.hasRowWeights;
+    return this.#countsTokens || this.#classWeights !== undefined || this.hasRowWeights || this.mask !== undefined;
   }
 
   /** The label's scaling, if undoing it is all that turns the layer's output into the prediction. */
@@ -127,12 +137,18 @@ export class Objective {
   }
 
   get classNames(): readonly string[] | undefined {
-    return this.label.type === "class" ? this.label.names : undefined;
+    const { label } = this;
+    return label.type === "class" ? label.names : label.type === "dense" ? label.maskClasses : undefined;
+  }
+
+  get isOfClasses(): boolean {
+    return this.label.type !== "dense" || this.mask !== undefined;
   }
 
   /** The cost and its label, in words, for messages. */
   get summary(): string {
-    return `the cost is ${this.options.type}, and ${this.#labelText}`;
+    const limit = this.mask ? ", which only iou, accuracy, precision, recall and f1 score" : "";
+    return `the cost is ${this.options.type}, and ${this.#labelText}${limit}`;
   }
 
   get #countsTokens(): boolean {
@@ -140,7 +156,8 @@ export class Objective {
   }
 
   get #labelText(): string {
-    const size = this.label.type === "dense" ? plural(this.size, "value") : plural(this.size, "class", "classes");
+    const size = this.isOfClasses ? plural(this.size, "class", "classes") : plural(this.size, "value");
+    if (this.mask) return `${this.labelName} is a mask of ${size}`;
     if (this.cost.label === "item") return `${this.labelName} holds items`;
     return `${this.labelName} has ${size}${this.#follower ? " in its crop" : ""}`;
   }
@@ -153,12 +170,13 @@ export class Objective {
     const [{ items }] = values;
     this.#checkItems(items);
     return t.labelled(`the cost ${this.name}`, () => {
-      const outputs = values.map(({ tensor }) => flattenRows(tensor));
-      const context = graph.createContext(this.name, this.path, values);
+      const scored = this.mask ? [this.#byPixel(values[0], this.mask)] : values;
+      const outputs = scored.map(({ tensor }) => flattenRows(tensor));
+      const context = graph.createContext(this.name, this.path, scored);
       const costContext: CostContext = {
         ...context,
         size: this.size,
-        isOfClasses: this.label.type !== "dense",
+        isOfClasses: this.isOfClasses,
         isRanked: this.label.type === "ids" && this.label.isRanked === true,
         draw: (count, draw) => graph.feed.draw(context.key, count, draw),
         itemStatistics: () => graph.feed.itemStatistics(this.labelName),
@@ -168,13 +186,15 @@ export class Objective {
           const wrong = outputs.findIndex(({ shape }) => shape[1] !== size);
           if (wrong < 0) return;
           const why = besides ? `${this.#labelText} besides ${besides}` : this.#labelText;
-          const message = `expected an output of [${size}] for ${type}, since ${why}, found ${describeRow(outputs[wrong])}`;
+          const message = `expected an output of [${size}]${this.mask ? " at each pixel" : ""} for ${type}, since ${why}, found ${describeRow(outputs[wrong])}`;
           const { path, options } = this.wiring.nodeOf(this.layers[wrong]);
           // Other layers have no `size`, or mean their window by it.
           throw new ModelError(options.type === "fc" ? [...path, "size"] : path, message);
         },
       };
       const result = this.cost.build(outputs, costContext, this.options);
+      const constant = (row: readonly number[]): t.Tensor => graph.feed.constant([1, row.length], (i) => row[i]);
+      if (this.mask) return { ...this.mask.byImage(result, constant), items };
       return { ...result, ...this.#inOwnUnits(result, graph), items };
     });
   }
@@ -196,7 +216,7 @@ export class Objective {
       const classWeights = this.#classWeights;
       const { rowWeight } = this.options;
       let losses = result.loss(label);
-      if (classWeights) {
+      if (classWeights && !this.mask) {
         const weights = graph.feed.constant([1, this.size], (i) => classWeights[i]);
         losses = t.mul(losses, pick(weights, label.tensor));
       }
@@ -210,10 +230,11 @@ export class Objective {
   }
 
   /** What the summed losses of some `rows` of `values` are divided by. */
-  total(values: Batch["values"], rows: Iterable<number>): number {
+  total(values: Batch["values"], rows: Iterable<number>, isTraining = false): number {
     const labels = values[this.labelName];
     const classWeights = this.#classWeights;
     const weighItems = (row: number): number => {
+      if (this.mask) return this.mask.total(labels as t.HostArray, row, isTraining);
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
       const { values: classes, starts } = labels as Sequences;
       if (this.cost.label === "item") return Math.max(0, starts[row + 1] - starts[row] - 1);
@@ -271,6 +292,13 @@ export class Objective {
     ];
   }
 
+  #byPixel(output: Value, mask: MaskLabel): Value {
+    if (mask.fits(output.tensor)) return mask.byPixel(output);
+    const expected = `an image of ${mask.size.join(" × ")}, as ${this.labelName} is${this.#follower ? " in its crop" : ""}`;
+    const message = `expected ${expected}, found ${describeRow(output.tensor)}; a bilinearResize changes an image's size`;
+    throw new ModelError(this.wiring.nodeOf(this.layers[0]).path, message);
+  }
+
   #inOwnUnits({ estimates }: CostOutput, { feed }: Graph): Partial<CostOutput> {
     if (!estimates || !this.scaling) return {};
     const { scale, offset, transform } = this.scaling;
@@ -282,8 +310,8 @@ export class Objective {
   #checkItems({ sequence }: Items): void {
     const { type } = this.options;
     const label = this.labelName;
-    if (sequence && this.samplingWeightOf)
-      this.#refuse("negativesKept", "expected a label for each row, found a sequence");
+    if ((sequence ?? this.mask) && this.samplingWeightOf)
+      this.#refuse("negativesKept", `expected a label for each row, found a ${sequence ? "sequence" : "mask"}`);
     if (this.cost.perSequence && !isSequence(this.label))
       this.#refuse("label", `expected a sequence for ${type}; give ${label} \`sequence: true\``);
     if (isSequence(this.label) === (sequence !== undefined) && !sequence?.isFixed) return;

@@ -10,7 +10,10 @@ import { byStep, type TimeAxis, type Value } from "./rows.js";
 
 /** What one head, or one layer, gives for a row. */
 export interface HeadOutput {
-  /** The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. */
+  /**
+   * The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. A mask is
+   * the class numbers of each line of pixels.
+   */
   readonly output: Float32Array | Float32Array[];
   /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
   readonly choice?: number | number[];
@@ -46,7 +49,8 @@ export function predictor(
     const outputOf = (objective: Objective): ObjectiveOutput =>
       built.get(objective) ?? built.set(objective, objective.build(graph)).get(objective)!;
     const valuesOf = (head: Objective): Value[] => {
-      const { output, choice, symbols, items } = outputOf(head);
+      const { output, choice, symbols, mask, items } = outputOf(head);
+      if (mask) return [{ tensor: mask, items }];
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
     parts =
@@ -67,7 +71,7 @@ export function predictor(
     );
     const losses = columns.map(rowsOf);
     const costOf = (row: number): number | null => {
-      const totals = network.totals(batch.values, [row]);
+      const totals = scored.map((one) => one.total(batch.values, [row]));
       if (totals.every((total) => total === 0)) return null;
       return t.sumOf(scored.map((one, i) => (one.options.weight * t.sumOf(losses[i][row])) / (totals[i] || 1)));
     };
@@ -83,6 +87,7 @@ function outputsOf([outputs, choices]: readonly Column[], sequence?: TimeAxis, h
   const along = sequence?.isFixed ? undefined : sequence?.input;
   const chosen = choices && rowsOf(choices);
   return rowsOf(outputs).map((values, row) => {
+    if (head?.mask) return { output: linesOf(values, head.mask.size, head.size) };
     if (!sequence && head?.options.type === "multiLabel")
       return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
     if (!sequence) return { output: values, choice: chosen?.[row][0] };
@@ -90,6 +95,12 @@ function outputsOf([outputs, choices]: readonly Column[], sequence?: TimeAxis, h
     const output = t.range(values.length / width).map((token) => values.subarray(token * width, (token + 1) * width));
     return { output, along, choice: chosen && (head?.cost.aligns ? collapse(chosen[row]) : [...chosen[row]]) };
   });
+}
+
+/** A predicted mask. Logits that are not finite have no largest, and give NaN. */
+function linesOf(choices: Float32Array, [height, width]: t.Pair, classes: number): Float32Array[] {
+  const checked = choices.map((choice) => (choice < classes ? Math.abs(choice) : NaN));
+  return t.range(height).map((y) => checked.subarray(y * width, (y + 1) * width));
 }
 
 /** The row of each of some ids, which are given by their ascending indices among all the ids of an input. */

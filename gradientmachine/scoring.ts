@@ -79,7 +79,9 @@ export class Scorer {
         const output = outputs.get(objective)!;
         const label = objective.labelIn(graph);
         const tensor = definition.observe?.(output, label.tensor, options);
-        return tensor ? [{ tensor, items: output.items }, label] : [];
+        const observed = tensor && { tensor, items: output.items };
+        // A mask's pixels are counted on the device, and never reach the host.
+        return observed ? [observed, objective.mask ? observed : label] : [];
       });
       const decided = heads.map((head) => (onDecisions ? decisionsIn(graph, head, outputs.get(head)!) : []));
       const parts = [...losses, ...evaluated, ...decided];
@@ -166,6 +168,7 @@ export class Scorer {
         weights: weights?.filter(Boolean),
         groups: groups.length > 0 ? groups.filter((_, row) => weights?.[row] !== 0) : undefined,
         isOfTokens: isSequence(objective.label),
+        isOfPixels: objective.mask !== undefined,
         size: objective.size,
         names: objective.classNames,
         columns: objective.columns,

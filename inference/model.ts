@@ -80,6 +80,8 @@ const asFlag: OptionNamer = (option) => `--${option.replace(/[A-Z]/, (capital) =
 export class Model {
   /** For each head, the names of its classes or tokens, if it has any. */
   readonly classes: readonly (readonly string[] | undefined)[];
+  /** Whether its only head predicts a mask. */
+  readonly predictsMasks: boolean;
   /** For a model of windows, the columns that tell which series and time a prediction is for. */
   readonly windowColumns: readonly string[];
   /** The separator between the tokens of a generated text. */
@@ -115,6 +117,7 @@ export class Model {
     const window = windowOf(metadata.job.data);
     this.windowColumns = [window?.series ?? [], window?.by ?? []].flat().map(String);
     this.separator = names[0]?.separator ?? " ";
+    this.predictsMasks = machine.network.heads.length === 1 && machine.network.heads[0].mask !== undefined;
     this.classes = names.map((one) => one?.names);
     this.#capacity = Math.min(MAX_BATCH, Math.ceil(train.batchSize / (cluster.slices ?? cluster.trainers)));
   }

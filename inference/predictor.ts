@@ -1,7 +1,7 @@
 // Turns rows into predictions, whether they come from a file or from a program.
 
 import { type RunMetadata } from "../checkpoint/index.js";
-import { range } from "../compute/index.js";
+import { product, range, sumOf } from "../compute/index.js";
 import { nameOf, promptFormatOf, RecordEncoder, sliceRows, tokenNamesOf, vocabularyOf } from "../data/index.js";
 import type {
   ColumnUse,
@@ -135,7 +135,8 @@ export class Predictor {
 
   /** About how many values a row's prediction has, unless it is a search. */
   get outputSize(): number {
-    return this.machine.network.heads.reduce((sum, { size, cost }) => sum + (cost.label === "item" ? 1 : size), 0);
+    const { heads } = this.machine.network;
+    return sumOf(heads.map(({ size, cost, mask }) => (mask ? product(mask.size) : cost.label === "item" ? 1 : size)));
   }
 
   /** The job's `generate` and the default `top`, with the user's changes. */

@@ -11,7 +11,10 @@ interface InputRoles extends InputReaders {
 function kindOf(options: Job["inputs"][string]): InputKinds[string] {
   if (options.type === "text" || options.type === "subwords") return { type: "ids", sequence: true };
   if (options.type === "buckets") return { type: "ids" };
-  return options.type === "image" || options.type === "date" || (options.type === "class" && options.multiple)
+  return options.type === "image" ||
+    options.type === "mask" ||
+    options.type === "date" ||
+    (options.type === "class" && options.multiple)
     ? { type: "dense" }
     : options;
 }

@@ -1,6 +1,8 @@
 // Loads a checked job from a file and the command line's overrides.
 
 import { dirname, resolve } from "node:path";
+import { gcd } from "../compute/index.js";
+import { sidesOf } from "../data/index.js";
 import { isUrl } from "../files/index.js";
 import { findCustoms, lacksReader } from "./code.js";
 import { createDocument, type JobDocument } from "./document.js";
@@ -26,6 +28,7 @@ export async function loadJob(file: string, overrides: readonly Override[], give
   if (init.from !== undefined && !isUrl(init.from)) init.from = resolve(data.dir, init.from);
   resolveGroups(document.value);
   resolveKeys(document);
+  checkMasks(document);
   checkStream(document);
   resolveSolver(document);
   return document;
@@ -41,6 +44,22 @@ function checkCode(document: JobDocument<Job>): void {
     if ((codes.get(title) ?? entry.code) !== entry.code)
       throw document.error(path, `${title} is defined twice; give each definition a type of its own`);
     codes.set(title, entry.code);
+  }
+}
+
+/** A mask that is fitted in another way than its image would no longer lie over it. */
+function checkMasks(document: JobDocument<Job>): void {
+  const inputs = Object.entries(document.value.inputs);
+  const framingOf = ({ fit, size }: Job["inputs"][string] & { type: "image" | "mask" }): string => {
+    const [height, width] = sidesOf(size);
+    const unit = gcd(height, width);
+    return fit === "stretch" ? fit : `${fit} to ${height / unit}:${width / unit}`;
+  };
+  const framings = inputs.flatMap(([, options]) => (options.type === "image" ? framingOf(options) : []));
+  for (const [name, options] of inputs) {
+    if (options.type !== "mask" || framings.length === 0 || framings.includes(framingOf(options))) continue;
+    const message = `expected the \`fit\` and proportions of its image, ${framings.join(" or ")}, found ${framingOf(options)}`;
+    throw document.error(["inputs", name], message);
   }
 }
 

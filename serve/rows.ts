@@ -29,7 +29,7 @@ export function candidateRows(body: unknown): object[] {
 /** JSON has no bytes, so an image's file comes as base64. Changes the rows. */
 export function decodeImages(rows: readonly unknown[], columns: readonly ModelColumn[]): void {
   for (const { name, type } of columns) {
-    if (type !== "image") continue;
+    if (type !== "image" && type !== "mask") continue;
     for (const [i, row] of (rows as Record<string, unknown>[]).entries()) {
       const value = typeof row === "object" ? row?.[name] : undefined;
       if (value === undefined || value instanceof Uint8Array) continue;

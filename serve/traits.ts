@@ -5,7 +5,7 @@ import type { Network } from "../gradientmachine/index.js";
 import { withSavedModel } from "../inference/index.js";
 
 interface HeadShape {
-  /** [rows, values] or [rows, tokens, values], with -1 for any length. */
+  /** [rows, values], [rows, tokens, values] or [rows, height, width], with -1 for any length. */
   readonly shape: readonly number[];
   readonly hasLabel: boolean;
 }
@@ -29,13 +29,14 @@ export function readTraits(dir: string, module: string | undefined, searches: bo
 function traitsOf(network: Network, searches: boolean): ModelTraits {
   const generates = network.generates && !searches;
   const headShapes = generates || searches ? [{ shape: [-1, -1], hasLabel: generates }] : headShapesOf(network);
-  const outputSize = sumOf(headShapes.map(({ shape }) => Math.abs(shape.at(-1)!)));
+  const outputSize = sumOf(headShapes.map(({ shape }) => Math.abs(product(shape))));
   return { samples: network.samples || generates, generates, headShapes, outputSize };
 }
 
 function headShapesOf(network: Network): HeadShape[] {
   const graph = network.shapeGraph();
   return network.heads.map((head) => {
+    if (head.mask) return { shape: [-1, ...head.mask.size], hasLabel: false };
     const { output, choice, symbols, items } = head.build(graph);
     const size = product(output.shape.slice(1));
     return {

@@ -12,7 +12,7 @@ export interface Baseline {
   readonly score: number;
 }
 
-/** The baseline for the first cost's label, over the rows or tokens of `files`. A multi-label one has none. */
+/** The baseline for the first cost's label, over the rows, tokens or pixels of `files`. A multi-label one has none. */
 export async function computeBaseline(
   { job, encoding }: RunMetadata<"model">,
   files: FileSet,
@@ -25,8 +25,9 @@ export async function computeBaseline(
   const spec = specOf(job.inputs[label], encoding[label]);
   if (spec.type === "dense" && job.inputs[label].type === "class") return undefined;
   const inputs = rowWeight === undefined ? [label] : [label, rowWeight];
+  const isMask = spec.type === "dense" && spec.maskClasses !== undefined;
   const scorer =
-    spec.type === "dense"
+    spec.type === "dense" && !isMask
       ? new MeanBaseline(product(spec.shape), spec.divideBy === 1 ? scalingOf(spec) : undefined)
       : new MajorityBaseline();
   const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
@@ -35,7 +36,7 @@ export async function computeBaseline(
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
       const own = rowIn(values[label], row, count);
       const isLacking = Number.isNaN(own[0]) || (spec.type === "class" && own[0] === NO_ID);
-      if (weight > 0 && !isLacking) scorer.add(own, weight);
+      if (weight > 0 && !isLacking) scorer.add(isMask ? own.filter(Boolean) : own, weight);
     }
   }
   return Number.isNaN(scorer.baseline.score) ? undefined : scorer.baseline;

@@ -73,7 +73,10 @@ export interface StreamOptions {
 
 /** What one of a model's heads predicts for a row. */
 export interface HeadPrediction {
-  /** The row's values, or a list for each token. A classifier's are probabilities, and a generated text's are its ids. */
+  /**
+   * The row's values, or a list for each token. A classifier's are probabilities, and a generated text's are its ids.
+   * A mask is a list of class numbers for each line of pixels.
+   */
   readonly output: number[] | number[][];
   /** The likeliest class, or the generated text. A list holds each token's class, or all the classes that hold. */
   readonly label?: string | string[];
@@ -100,7 +103,7 @@ export interface ModelColumn {
   /** Its name or, if the training file had no header, its number from 0. */
   readonly name: string | number;
   /** The type of the input that reads it. */
-  readonly type: "dense" | "sparse" | "class" | "ids" | "buckets" | "date" | "text" | "subwords" | "image";
+  readonly type: "dense" | "sparse" | "class" | "ids" | "buckets" | "date" | "text" | "subwords" | "image" | "mask";
   /** Whether the model sees it as tokens or frames, of any number. */
   readonly sequence: boolean;
 }

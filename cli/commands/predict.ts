@@ -7,7 +7,8 @@ import { UsageError } from "../../files/index.js";
 import { contributionsOf, type Importance, loadLinearModel, MAX_TOP, Model } from "../../inference/index.js";
 import { overrideFormat, parseOverride } from "../../job/index.js";
 import { withDevice } from "../device.js";
-import { commonFlags, countFlag, flag, jobFlags, moduleFlag, textFlag } from "../flags.js";
+import { commonFlags, countFlag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
+import { savingMasks } from "../masks.js";
 import { outFlags, refuseExisting, writeResult } from "../out-file.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
@@ -114,6 +115,7 @@ const predictFlags = {
     type: "boolean",
     describe: "Also give each row's cost, which is high for an anomaly. The rows need their labels",
   },
+  masks: pathFlag("masks", "For segmentation: write each row's mask to this folder as a PNG file, and give its path"),
   contributions: {
     type: "boolean",
     describe: "For a linear model: give what each of a row's features adds to its margin",
@@ -169,7 +171,11 @@ export const predict: CommandModule<object, PredictFlags> = {
       ([, value]) => value !== undefined,
     );
     const generate = Object.fromEntries(given);
+    const { masks } = flags;
+    if (masks !== undefined && (layer ?? flags.contributions))
+      throw new UsageError("--masks is not for --layer or --contributions");
     refuseExisting(flags);
+    refuseExisting({ ...flags, out: masks });
     const named = (prompt ? ["prompt"] : flags.keep)?.flatMap((list) => list.split(","));
     if (flags.contributions) {
       if (prompt || layer !== undefined || given.length > 0)
@@ -178,9 +184,12 @@ export const predict: CommandModule<object, PredictFlags> = {
     }
     return withModel(flags, async (model) => {
       const keep = named ?? model.windowColumns;
-      const predictions = prompt
+      if (masks !== undefined && !model.predictsMasks)
+        throw new UsageError("--masks needs a model of one head, whose label is a mask");
+      const plain = prompt
         ? model.continue(prompt, generate)
         : model.predict(parseDataFiles(flags.file!), { keep, layer, cost, candidates, seen, top, generate });
+      const predictions = masks === undefined ? plain : savingMasks(plain, masks);
       const text = flags.json
         ? asJsonLines(predictions, keep)
         : prompt

@@ -145,7 +145,10 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
     const result = emitBoth(subject, (one) => one.exporter.emit(one.outputs[i].tensor));
     const isTaken =
       Object.hasOwn(network.inputs, name) || traces[0].outputs.findIndex((other) => other.name === name) < i;
-    const shape = ["batch", ...(along === undefined ? [] : [`${along}.steps`]), tensor.shape.at(-1)!];
+    const shape = [
+      "batch",
+      ...(along === undefined ? tensor.shape.slice(1) : [`${along}.steps`, tensor.shape.at(-1)!]),
+    ];
     return {
       name,
       head,

@@ -44,6 +44,8 @@ const rules: Rules = {
 
   image: ({ fit, resample }) => ({ kind: "image", fit, resample }),
 
+  mask: ({ fit, values, ignore }) => ({ kind: "mask", fit, values, ignore }),
+
   sparse: (options, { size, indexFrom, names, missing, decimals }) => ({
     kind: "sparse",
     size,

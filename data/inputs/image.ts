@@ -7,7 +7,7 @@ import { columnField, savedColumnsSchema } from "../cells/columns.js";
 import { limits } from "../limits.js";
 import { FixedStore } from "../store.js";
 import { randomBytes } from "./dense.js";
-import { type Fetched, type Input, type InputType, prefitted, soleColumn } from "./input.js";
+import { type Encoder, type Fetched, type Input, type InputType, prefitted, soleColumn } from "./input.js";
 
 const sideSchema = z.int().positive();
 
@@ -69,14 +69,7 @@ export const imageInput: InputType<Options, Encoding> = {
     bytes: product(shape),
     fetch: async (file, column) => (await import("./pixels.js")).readPixels(file, column, shape, options),
   }),
-  createEncoder: ({ name }) => ({
-    encode(row, store) {
-      const pixels = (row.at(-1) as Fetched).get(name)!;
-      if (pixels instanceof CellError) throw pixels;
-      store.push(pixels);
-    },
-    report: () => [],
-  }),
+  createEncoder: fetchedEncoder,
   randomize: (values, _encoding, random) => randomBytes(values, random),
   spec({ mean, deviation }, { shape }) {
     const each = (given: number | number[]): number[] =>
@@ -87,10 +80,26 @@ export const imageInput: InputType<Options, Encoding> = {
   },
 };
 
+/** Stores what the input's fetcher has read. */
+export function fetchedEncoder({ name }: Input<unknown>): Encoder {
+  return {
+    encode(row, store) {
+      const pixels = (row.at(-1) as Fetched).get(name)!;
+      if (pixels instanceof CellError) throw pixels;
+      store.push(pixels);
+    },
+    report: () => [],
+  };
+}
+
 function encodingFromOptions({ options }: Input<Options>): Encoding {
   return { type: "image", shape: shapeOf(options) };
 }
 
 function shapeOf({ channels, size }: { channels: 1 | 3; size: number | [number, number] }): Encoding["shape"] {
-  return typeof size === "number" ? [channels, size, size] : [channels, ...size];
+  return [channels, ...sidesOf(size)];
+}
+
+export function sidesOf(size: number | [number, number]): [height: number, width: number] {
+  return typeof size === "number" ? [size, size] : size;
 }

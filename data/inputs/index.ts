@@ -10,6 +10,7 @@ import { denseEncodingSchema, denseInput, denseSchema } from "./dense.js";
 import { idsEncodingSchema, idsInput, idsSchema } from "./ids.js";
 import { imageEncodingSchema, imageInput, imageSchema } from "./image.js";
 import type { InputType, TokenNames } from "./input.js";
+import { maskEncodingSchema, maskInput, maskSchema } from "./mask.js";
 import { sparseEncodingSchema, sparseInput, sparseSchema } from "./sparse.js";
 import {
   subwordsColumns,
@@ -31,6 +32,7 @@ export const inputSchema = z
     textSchema,
     subwordsSchema,
     imageSchema,
+    maskSchema,
   ])
   .describe("How columns of the data become numbers.");
 export type InputOptions = z.output<typeof inputSchema>;
@@ -45,6 +47,7 @@ const inputEncodingSchema = z.discriminatedUnion("type", [
   textEncodingSchema,
   subwordsEncodingSchema,
   imageEncodingSchema,
+  maskEncodingSchema,
 ]);
 export type InputEncoding = z.output<typeof inputEncodingSchema>;
 
@@ -64,6 +67,7 @@ const inputTypes: {
   text: textInput,
   subwords: subwordsInput,
   image: imageInput,
+  mask: maskInput,
 };
 
 /** The type of an input. The caller must give it only options and encodings of that type. */

@@ -1,56 +1,11 @@
-// Decodes and resizes a photo. Only a job that reads photos loads this file and its library.
+// Decodes and resizes a photo.
 
-import { readFile } from "node:fs/promises";
-import sharp, { type Metadata, type Sharp } from "sharp";
-import { regularFileSize, rethrowWithPath } from "../../files/index.js";
-import { CellError } from "../cells/cell.js";
-import { limits } from "../limits.js";
+import { loadImageFile, type OpenImage, openImage } from "./image-file.js";
 import { type Filter, type Fit, type Raster, resample } from "./resample.js";
-import { tiffGain } from "./tiff.js";
-
-// No image is decoded twice.
-sharp.cache(false);
 
 type Shape = readonly [channels: number, height: number, width: number];
 
 const fits = { crop: "cover", pad: "contain", stretch: "fill" } as const;
-
-function refuseFile(column: number, cause: string): never {
-  throw new CellError(column, "an image", `a file that cannot be read: ${cause.split("\n")[0]}`);
-}
-
-async function readImageFile(path: string, column: number): Promise<Uint8Array> {
-  const refuse = ({ message }: Error): never => refuseFile(column, message);
-  const size = await regularFileSize(path, "a file").catch(refuse);
-  if (size > limits.imageBytes) throw new CellError(column, `at most ${limits.imageBytes} bytes`, `${size} in ${path}`);
-  if (size === 0) throw new CellError(column, "an image", `an empty file, ${path}`);
-  return readFile(path).catch(rethrowWithPath(path)).catch(refuse);
-}
-
-/** An image file whose header is sound. `broken` throws the CellError for a fault in the rest. */
-interface OpenImage {
-  readonly image: Sharp;
-  readonly header: Metadata;
-  readonly broken: (error: Error) => never;
-}
-
-/** The image upright. `file` is a path or bytes. Throws CellError. */
-async function openImage(file: string | Uint8Array, column: number, ignoreIcc: boolean): Promise<OpenImage> {
-  const [bytes, name] =
-    typeof file === "string" ? [await readImageFile(file, column), file] : [file, `${file.length} bytes`];
-  const broken = ({ message }: Error): never => refuseFile(column, `${name}: ${message}`);
-
-  const gain = await Promise.resolve(bytes).then(tiffGain).catch(broken);
-  // Cameras and editors write much that the decoder warns of and yet reads well.
-  const image = sharp(bytes, { failOn: "error", autoOrient: true, limitInputPixels: false, ignoreIcc });
-  const header = await image.metadata().catch(broken);
-  if (header.width * header.height > limits.imagePixels) {
-    const found = `${header.width} × ${header.height} in ${name}`;
-    throw new CellError(column, `at most ${limits.imagePixels} pixels`, found);
-  }
-  if (gain !== 1) image.linear(gain, 0);
-  return { image, header, broken };
-}
 
 /** In sRGB, on white where it is transparent. */
 function resizeWithSharp({ image }: OpenImage, [channels, height, width]: Shape, fit: Fit): Promise<Uint8Array> {
@@ -94,15 +49,11 @@ export async function readPixels(
   { fit, resample: filter }: { fit: Fit; resample?: Filter },
 ): Promise<Uint8Array> {
   const [channels, height, width] = shape;
-  const open = await openImage(file, column, filter !== undefined);
+  const open = await openImage(await loadImageFile(file, column), column, filter !== undefined);
   const interleaved =
     filter === undefined
       ? await resizeWithSharp(open, shape, fit).catch(open.broken)
-      : resample(await decodeAsPillow(open, channels).catch(open.broken), [height, width], {
-          filter,
-          fit,
-          background: 0,
-        });
+      : resample(await decodeAsPillow(open, channels).catch(open.broken), [height, width], filter, fit);
 
   const area = height * width;
   const planar = new Uint8Array(channels * area);

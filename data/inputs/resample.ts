@@ -76,12 +76,8 @@ function applyTaps(bytes: Uint8Array, lines: number, inner: number, taps: readon
   return new Uint8Array(result.buffer);
 }
 
-/** The image as [height, width, channels]. Crops and bars lie where sharp puts them, and bars hold `background`. */
-export function resample(
-  image: Raster,
-  [height, width]: readonly number[],
-  { filter, fit, background }: { filter: Filter; fit: Fit; background: number },
-): Uint8Array {
+/** The image as [height, width, channels]. Crops and bars lie where sharp puts them, and bars are zeros. */
+export function resample(image: Raster, [height, width]: readonly number[], filter: Filter, fit: Fit): Uint8Array {
   const { channels } = image;
   const scale = Math[fit === "crop" ? "max" : "min"](height / image.height, width / image.width);
   const [rows, columns] = [
@@ -101,7 +97,7 @@ export function resample(
     ? across(down(image.bytes, image.width), rows.length)
     : down(across(image.bytes, image.height), columns.length);
 
-  const result = new Uint8Array(height * width * channels).fill(background);
+  const result = new Uint8Array(height * width * channels);
   const top = (height - rows.length) >> 1;
   const left = (width - columns.length) >> 1;
   const rowBytes = columns.length * channels;

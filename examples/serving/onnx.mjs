@@ -131,6 +131,8 @@ const readers = {
     return values;
   },
   image: ([pixels]) => [...pixels],
+  mask: ([pixels], { values, ignore }) =>
+    Array.from(pixels, (pixel) => ([ignore].flat().includes(pixel) ? 0 : 1 + (values?.indexOf(pixel) ?? pixel))),
   ids: (cells, input) =>
     (input.lengths ? items(cells[0], input) : cells.map(literalIn).flat(Infinity)).map((id) => numberIn(id, input)),
   keys(cells, input) {
@@ -271,8 +273,9 @@ export async function loadOnnx(file) {
       const feeds = Object.fromEntries(inputs.flatMap((input) => feedsOf(input, rows, steps)));
       const { data, dims } = (await session.run(feeds))[output.tensor.name];
       return rows.map((_, row) => {
-        const [start, tokens] = [row * sizeOf(dims.slice(1)), along ? Number(feeds[along.lengths.name].data[row]) : 1];
-        return [...data.subarray(start, start + tokens * dims.at(-1))];
+        const size = sizeOf(dims.slice(1));
+        const length = along ? Number(feeds[along.lengths.name].data[row]) * dims.at(-1) : size;
+        return [...data.subarray(row * size, row * size + length)];
       });
     },
   };

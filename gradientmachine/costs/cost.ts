@@ -24,6 +24,10 @@ export interface CostOutput {
   readonly binaryLogits?: t.Tensor;
   /** The likeliest symbol of each frame, [items, 1]: 0 for the blank, or 1 more than a class. */
   readonly symbols?: t.Tensor;
+  /** For a mask, whose `output` is [items, classes, height, width]: each pixel's predicted class, [items, pixels]. */
+  readonly mask?: t.Tensor;
+  /** For a mask: the pixels of each class that are right, then those predicted, then the label's, [items, 3 · classes]. */
+  countPixels?(label: t.Tensor): t.Tensor;
 }
 
 export interface CostContext extends LayerContext {
@@ -46,6 +50,8 @@ export interface CostSignature<Options = object> {
   readonly label: "class" | "dense" | "either" | "item";
   /** The largest value of a dense label that is never negative. */
   readonly labelsUpTo?: number;
+  /** Whether the label may be a mask, of which each pixel is then an item. */
+  readonly takesMasks?: boolean;
   /** The layers that the cost compares, if more than one. */
   readonly inputs?: readonly string[];
   /** Set if it needs sequences: what its mean is over. Other costs average over the output's items. */

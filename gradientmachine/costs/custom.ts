@@ -14,6 +14,7 @@ export const custom = defineCost({
   type: "custom",
   description: "A cost of your own, as [`defineCost`](api/training.md#a-cost) writes it.",
   label: "either",
+  takesMasks: true,
   options: customShape<CostCode>(),
   regresses: ({ code, with: options }) => !code!(options).predict,
   build([output], cost, { definition, with: options, code }) {

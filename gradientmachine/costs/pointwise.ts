@@ -7,8 +7,9 @@ import type { CostContext, CostOutput } from "./cost.js";
 
 export const crossEntropy = defineCost({
   type: "crossEntropy",
-  description: "−log softmax(output)[label], of a logit for each class.",
+  description: "−log softmax(output)[label], of a logit for each class. With a [mask](data.md#mask), for each pixel.",
   label: "class",
+  takesMasks: true,
   applies: "softmax",
   options: {
     classWeights,
@@ -34,6 +35,7 @@ export const logistic = defineCost({
   type: "logistic",
   description: "Cross entropy of two classes, from one logit, which is the second's.",
   label: "class",
+  takesMasks: true,
   applies: "sigmoid",
   options: {
     classWeights,
@@ -59,6 +61,7 @@ export const modifiedHuber = defineCost({
   type: "modifiedHuber",
   description: "For two classes, with a = ±output: −4a below −1, (1 − a)² below 1, else 0 (Zhang, 2004).",
   label: "class",
+  takesMasks: true,
   options: { classWeights },
   build([score], cost) {
     cost.expectLabelSize(2);

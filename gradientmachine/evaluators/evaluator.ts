@@ -25,6 +25,8 @@ export interface EvaluatorInput {
   readonly groups?: readonly number[];
   /** Whether the items are tokens. */
   readonly isOfTokens?: boolean;
+  /** Whether the label is a mask, of which both columns hold only the cost's `countPixels`. */
+  readonly isOfPixels?: boolean;
   /** The label's classes or values, and the names of its classes. */
   readonly size: number;
   readonly names?: readonly string[];

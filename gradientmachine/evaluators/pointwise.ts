@@ -12,12 +12,16 @@ const PROBABILITIES = "a cost that gives each class a probability";
 
 export const accuracy = defineEvaluator({
   type: "accuracy",
-  description: "The share of rows or tokens whose predicted class is the label.",
+  description: "The share of rows, tokens or pixels whose predicted class is the label.",
   needs: "a classifier",
   better: "higher",
   options: {},
-  observe: ({ choice }, label) => choice && t.equal(choice, label),
-  score: meanOf,
+  observe: (result, label) => result.countPixels?.(label) ?? (result.choice && t.equal(result.choice, label)),
+  score(data) {
+    if (!data.isOfPixels) return meanOf(data);
+    const { correct, actual } = summed(pixelCounts(data));
+    return ratio(correct, actual);
+  },
 });
 
 export const topK = defineEvaluator({
@@ -83,7 +87,32 @@ export const normalizedEntropy = defineEvaluator({
   },
 });
 
-function counts({ observed, label, size, weights }: EvaluatorInput, isMultiple: boolean): ClassCounts[] {
+function pixelCounts({ observed, size, weights }: EvaluatorInput): ClassCounts[] {
+  const sums = new Float64Array(3 * size);
+  observed.values.forEach(
+    (pixels, i) => (sums[i % sums.length] += pixels * (weights?.[Math.floor(i / sums.length)] ?? 1)),
+  );
+  return t.range(size).map((i) => ({ correct: sums[i], predicted: sums[size + i], actual: sums[2 * size + i] }));
+}
+
+function summed(all: readonly ClassCounts[]): ClassCounts {
+  const total = (key: keyof ClassCounts): number => sumOf(all.map((ofClass) => ofClass[key]));
+  return { correct: total("correct"), predicted: total("predicted"), actual: total("actual") };
+}
+
+/** What `countsOf` needs. */
+function observeChoices(result: CostOutput, label: t.Tensor): t.Tensor | undefined {
+  return result.countPixels?.(label) ?? result.choice ?? (result.binaryLogits && t.less(0, result.binaryLogits));
+}
+
+const hasMultiple = ({ observed, size }: EvaluatorInput): boolean => observed.width === size;
+
+/** Undefined if an output that is not finite has chosen no class. */
+function countsOf(data: EvaluatorInput): ClassCounts[] | undefined {
+  if (data.isOfPixels) return pixelCounts(data);
+  const { observed, label, size, weights } = data;
+  if (observed.values.some((found) => !(found < Math.max(2, size)))) return undefined;
+  const isMultiple = hasMultiple(data);
   const all = t.range(size).map(() => ({ correct: 0, predicted: 0, actual: 0 }));
   const weightOf = itemWeightOf(observed, weights);
   observed.values.forEach((found, i) => {
@@ -122,17 +151,13 @@ function defineByCounts<const Type extends string>(
           "`macro`, the default, is over the classes that occur or are predicted; `weighted` is by their rows.",
         ),
     },
-    observe: ({ choice, binaryLogits }) => choice ?? (binaryLogits && t.less(0, binaryLogits)),
+    observe: observeChoices,
     score(data, { average }) {
-      if (data.observed.values.some((found) => !(found < Math.max(2, data.size)))) return undefined;
-      const isMultiple = data.observed.width === data.size;
-      const all = counts(data, isMultiple);
-      if (!average && all.length === (isMultiple ? 1 : 2)) return measure(all.at(-1)!);
+      const all = countsOf(data);
+      if (!all) return undefined;
+      if (!average && all.length === (hasMultiple(data) ? 1 : 2)) return measure(all.at(-1)!);
+      if (average === "micro") return measure(summed(all));
       const total = (count: (ofClass: ClassCounts) => number): number => sumOf(all.map(count));
-      const [correct, predicted, actual] = (["correct", "predicted", "actual"] as const).map((key) =>
-        total((a) => a[key]),
-      );
-      if (average === "micro") return measure({ correct, predicted, actual });
       const weight = (a: ClassCounts): number =>
         average === "weighted" ? a.actual : Math.sign(a.predicted + a.actual);
       const weighted = total((ofClass) => weight(ofClass) * (measure(ofClass) ?? 0));
@@ -148,3 +173,35 @@ export const recall = defineByCounts("recall", "The share of a class's rows that
   ratio(a.correct, a.actual),
 );
 export const f1 = defineByCounts("f1", "The harmonic mean of precision and recall.", f1Of);
+
+const iouOf = ({ correct, predicted, actual }: ClassCounts): number | undefined =>
+  ratio(correct, predicted + actual - correct);
+
+const MAX_LISTED_CLASSES = 32;
+
+export const iou = defineEvaluator({
+  type: "iou",
+  description:
+    "A class's intersection over union, counted over all pixels or rows together, and averaged over the classes " +
+    "that occur or are predicted.",
+  needs: "a classifier, or multiLabel",
+  better: "higher",
+  options: {
+    perClass: z
+      .boolean()
+      .optional()
+      .describe(
+        `Whether each class gets a score too, such as \`iou.road\`. By default, if there are at most ${MAX_LISTED_CLASSES}.`,
+      ),
+  },
+  observe: observeChoices,
+  score(data) {
+    const scores = countsOf(data)?.flatMap((ofClass) => iouOf(ofClass) ?? []) ?? [];
+    return ratio(sumOf(scores), scores.length);
+  },
+  parts(data, { perClass = data.size <= MAX_LISTED_CLASSES }) {
+    if (!perClass) return [];
+    const all = countsOf(data);
+    return t.range(data.size).map((i) => [data.names?.[i] ?? data.columns?.[i] ?? String(i), all && iouOf(all[i])]);
+  },
+});

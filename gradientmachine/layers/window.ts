@@ -81,3 +81,14 @@ export function centreOf(values: readonly number[], { image, padding, size, cent
     .range(channels)
     .flatMap((channel) => rows.flatMap((y) => columns.map((x) => values[(channel * image[0] + y) * image[1] + x])));
 }
+
+/** Along an axis of the image: how often each pixel is kept, on average, given how often each of the crop's is. */
+export function coverageOf(kept: readonly number[], window: CropWindow, axis: number, isRandom: boolean): number[] {
+  const { image, padding, size, centre, stride, flip } = window;
+  const choices = Math.floor((paddedSize(window)[axis] - size[axis]) / stride[axis]) + 1;
+  const offsets = isRandom ? t.range(choices).map((choice) => choice * stride[axis]) : [centre[axis]];
+  const unflipped = isRandom && flip && axis === 1 ? kept.map((share, i) => (share + kept.at(-1 - i)!) / 2) : kept;
+  return t
+    .range(image[axis])
+    .map((pixel) => t.sumOf(offsets.map((offset) => unflipped[pixel + padding[axis] - offset] ?? 0)) / offsets.length);
+}

@@ -62,7 +62,7 @@ function cellsOf({ name, datatype, shape, values }: Tensor, type?: ModelColumn["
     if (isUtf8(value)) return value.toString();
     throw inputError(name, "text in UTF-8", "other bytes");
   };
-  const flat = datatype === "BYTES" && type !== "image" ? values.map(toText) : values;
+  const flat = datatype === "BYTES" && type !== "image" && type !== "mask" ? values.map(toText) : values;
   // A sparse input would read a list as pairs, and takes all its features as a typed array.
   if (type === "sparse" && datatype !== "BYTES" && shape.length === 2)
     return nest(flat, shape).map((features) => Float64Array.from(features as unknown[], Number));

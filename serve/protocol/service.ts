@@ -41,6 +41,7 @@ const INPUT_DATATYPES: Record<ModelColumn["type"], Datatype> = {
   text: "BYTES",
   subwords: "BYTES",
   image: "BYTES",
+  mask: "BYTES",
 };
 
 export const serverMetadata = (): { name: string; version: string; extensions: string[] } => ({

@@ -78,7 +78,7 @@ export type Row = Record<string, number | number[] | number[][]>;
 export function batchOf({ inputs }: Network, rows: Row[], room = rows.length): Batch {
   const values = Object.entries(inputs).map(([name, input]) => {
     const Values = input.type === "dense" ? Float32Array : Uint32Array;
-    const flat = (some: Row[]) => Values.from(some.flatMap((row) => [row[name]].flat(2)));
+    const flat = (some: Row[]) => Values.from(some.flatMap((row) => [row[name]].flat(3)));
     if (!isSequence(input)) return [name, flat(t.range(room).map((i) => rows[i] ?? rows[0]))];
     const width = widthOf(input);
     const starts = Uint32Array.from({ length: rows.length + 1 }, (_, i) => flat(rows.slice(0, i)).length / width);

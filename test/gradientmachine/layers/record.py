@@ -293,6 +293,23 @@ BINARY = given([1, 0, 1], type="class", classes=2)
 TAGS = given([[2, 0, 0], [1], [1, 2, 1, 0]], type="class", classes=3, sequence=True)
 MARKS = given([[1, 0, 0.25], [0, 0, 0], [1, 1, 0]], type="dense", shape=[3])
 WEIGHTS = given([[0.5], [3], [1.25]], type="dense", shape=[1])
+# A mask holds 1 more than each class, and 0 where it is ignored. The second row has nothing else.
+MASK = given([[[[1, 3, 0], [2, 2, 3]]], [[[0, 0, 0], [0, 0, 0]]], [[[3, 0, 0], [1, 0, 2]]]], type="dense", shape=[1, 2, 3], maskClasses=["a", "b", "c"])
+BINARY_MASK = given([[[[1, 2, 0], [2, 2, 1]]]] * 3, type="dense", shape=[1, 2, 3], maskClasses=["a", "b"])
+
+
+def segmentation(options, filters, function, label=MASK, **inputs):
+    job = {"layers": {"out": {"type": "conv", "input": "x", "filters": filters, "size": 1}}, "cost": {"label": "label", **options}}
+    whole = lambda out, x, label, **values: (function(out(x), label[:, 0].long() - 1, **values), None)
+    x = given(wave([3, 2, 2, 3], 3).round(decimals=2).tolist(), type="dense", shape=[2, 2, 3])
+    return model(json.dumps(options) + " on a mask", job, {"out": nn.Conv2d(2, filters, 1)}, whole, x=x, label=label, **inputs)
+
+
+def weighted_pixels(y, label, w):
+    losses = F.cross_entropy(y, label, BY_CLASS, ignore_index=-1, reduction="none")
+    return (losses * w[..., None]).sum() / (BY_CLASS[label] * (label >= 0) * w[..., None]).sum()
+
+
 spelling = lambda *rows: given(list(rows), type="class", classes=3, sequence=True)
 logistic = F.binary_cross_entropy_with_logits
 
@@ -354,6 +371,11 @@ MODELS = [
         lambda y, target, label, marks, w: F.mse_loss(y, target) / 4 + 3 * F.cross_entropy(y, label, BY_CLASS) + weighted(logistic(y, marks, reduction="none"), w),
         target=dense(3), label=CLASS, marks=MARKS, w=WEIGHTS,
     ),
+    segmentation({"type": "crossEntropy"}, 3, nn.CrossEntropyLoss(ignore_index=-1)),
+    segmentation({"type": "crossEntropy", "classWeights": BY_CLASS.tolist()}, 3, nn.CrossEntropyLoss(BY_CLASS, ignore_index=-1)),
+    segmentation({"type": "crossEntropy", "labelSmoothing": 0.2}, 3, nn.CrossEntropyLoss(ignore_index=-1, label_smoothing=0.2)),
+    segmentation({"type": "crossEntropy", "classWeights": BY_CLASS.tolist(), "rowWeight": "w"}, 3, weighted_pixels, w=WEIGHTS),
+    segmentation({"type": "logistic"}, 1, lambda y, label: logistic(y[:, 0][label >= 0], label[label >= 0].double()), BINARY_MASK),
     cost({"type": "ctc"}, 4, ctc, [11, 2, 7], label=spelling([0, 1, 1, 2, 0], [2], [1, 1, 1])),
     # Each row has just enough frames, so only one alignment.
     cost({"type": "ctc"}, 4, ctc, [1, 5, 3], label=spelling([1], [0, 0, 0], [2, 0, 2])),
