@@ -11,7 +11,10 @@ import type { Operand, Shape, Tensor } from "./tensor.js";
 type Custom<Entry> = Extract<Entry, { type: "custom" }>;
 
 /** The options that every entry of a kind takes. */
-type Common<Entry> = Omit<Custom<Entry>, "type" | "definition" | "with" | "code" | "state" | "formula">;
+type Common<Entry> = Omit<
+  Custom<Entry>,
+  "type" | "definition" | "with" | "code" | "receptiveField" | "state" | "formula"
+>;
 
 /** Its argument may be left out if no option is required. */
 type Maker<Options, Entry> = (
@@ -72,11 +75,26 @@ export interface LayerContext {
   ): Tensor;
   /** Uniform on [0, 1], new at each step, and the same for a row whichever trainer computes it. Rows come first. */
   noise(shape: Shape): Tensor;
+  /** Only a layer that has a `receptiveField` may read this. */
+  readonly sequence: {
+    /** Each step's place in its sequence, from 0, as [rows, steps]. */
+    readonly positions: Tensor;
+    /** Each row's number of tokens, as [rows]. The steps from there on are padding. It is at least 1. */
+    readonly lengths: Tensor;
+  };
 }
+
+/** The first and the last token that a token's result depends on, as offsets from it. Either may be infinite. */
+export type ReceptiveField = readonly [from: number, to: number];
 
 export interface LayerDefinition<Options> {
   /** A saved model finds its code again by this name. */
   readonly type: string;
+  /**
+   * Makes it a layer of whole sequences: its inputs, its result and its noise are then [rows, steps, ...], with zeros
+   * as the inputs' padding. Causal attention has [-Infinity, 0], and a layer that only reads positions has [0, 0].
+   */
+  readonly receptiveField?: ReceptiveField | ((options: Options) => ReceptiveField);
   /**
    * The layer's formula, which is called whenever a graph is built. Each tensor has a first axis of rows, or of tokens,
    * and an image's channels come last. Rows must not affect one another, since some only pad a batch.
@@ -90,7 +108,26 @@ export function defineLayer<Options extends object = object>(
 ): Maker<Options, LayerOptions> {
   const code: LayerCode = (inputs, layer, options) =>
     definition.build(inputs.map(expectThisCopy), layer, options as Options) as GraphTensor;
-  return createMaker("layer", definition.type, (own) => ({ with: own, code }));
+  return createMaker("layer", definition.type, (own) => {
+    const { type, receptiveField: given } = definition;
+    if (given === undefined) return { with: own, code };
+    return {
+      with: own,
+      code,
+      receptiveField: asJson(typeof given === "function" ? given(own as Options) : given, type),
+    };
+  });
+}
+
+/** JSON has no infinities, so a job has null for them. */
+function asJson(field: ReceptiveField, type: string): (number | null)[] {
+  const isOffset = (offset: number, side: number): boolean =>
+    Number.isInteger(offset) || offset === [-Infinity, Infinity][side];
+  if (!Array.isArray(field) || field.length !== 2 || !field.every(isOffset) || field[0] > field[1])
+    throw new UsageError(
+      `the layer ${type}: expected a receptiveField of two offsets in order, such as [-Infinity, 0], found ${String(field)}`,
+    );
+  return field.map((offset: number) => (Number.isFinite(offset) ? offset : null));
 }
 
 export interface CostDefinition<Options> {

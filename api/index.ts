@@ -1,7 +1,13 @@
 // What `import ... from "scull"` gives. Whatever is exported here must keep working.
 
 export { defineCost, defineLayer, defineOptimizer } from "./definitions.js";
-export type { CostDefinition, LayerContext, LayerDefinition, OptimizerDefinition } from "./definitions.js";
+export type {
+  CostDefinition,
+  LayerContext,
+  LayerDefinition,
+  OptimizerDefinition,
+  ReceptiveField,
+} from "./definitions.js";
 export { type Engine, type EngineOptions, type Network, openEngine } from "./engine.js";
 export { BusyError, UsageError } from "./errors.js";
 export { type CostOptions, defineJob, type Job, type LayerOptions, type OptimizerOptions } from "./job.js";

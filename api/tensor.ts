@@ -25,13 +25,16 @@ const t = compute as unknown as { [Name in keyof typeof compute]: PublicFunction
 
 export const abs = t.abs;
 export const add = t.add;
+export const cos = t.cos;
 export const div = t.div;
 export const exp = t.exp;
+export const floor = t.floor;
 export const log = t.log;
 export const max = t.max;
 export const min = t.min;
 export const mul = t.mul;
 export const neg = t.neg;
+export const sin = t.sin;
 export const sqrt = t.sqrt;
 export const square = t.square;
 export const sub = t.sub;
@@ -61,6 +64,12 @@ export const sign = (x: Operand): Tensor => t.sub(t.less(0, x), t.less(x, 0));
 export const pow = (base: Operand, exponent: Operand): Tensor =>
   t.exp(t.mul(exponent, typeof base === "number" ? Math.log(base) : t.log(base)));
 
+/** The numbers 0 to `size` − 1, as [size]. */
+export function arange(size: number): Tensor {
+  if (!Number.isInteger(size) || size < 1) throw new UsageError(`arange takes a whole number from 1, found ${size}`);
+  return t.toFloat(t.iota(size));
+}
+
 function normalizeAxis({ shape }: Tensor, axis: number): number {
   if (!Number.isInteger(axis) || axis < -shape.length || axis >= shape.length)
     throw new UsageError(`${formatShape(shape)} has no axis ${axis}`);
@@ -86,12 +95,15 @@ export const logSoftmax = (x: Tensor, axis = -1): Tensor => t.logSoftmax(x, norm
 /** log Σ eˣ. The axis stays, with size 1. */
 export const logSumExp = (x: Tensor, axis = -1): Tensor => t.logSumExp(x, normalizeAxis(x, axis));
 
-/** [..., m, k] times [k, n], or [batch, m, k] times [batch, k, n]. */
+/** [..., m, k] times [k, n], or times [..., k, n] with the same leading axes. */
 export function matmul(a: Tensor, b: Tensor): Tensor {
-  const isBatched = a.shape.length === 3 && b.shape.length === 3 && a.shape[0] === b.shape[0];
+  const isBatched = b.shape.length > 2 && a.shape.slice(0, -2).join() === b.shape.slice(0, -2).join();
   if (a.shape.length < 2 || !(isBatched || b.shape.length === 2) || a.shape.at(-1) !== b.shape.at(-2))
     throw new UsageError(`cannot multiply ${formatShape(a.shape)} by ${formatShape(b.shape)}`);
-  if (isBatched) return t.matmulNT(a, transpose(b));
+  if (isBatched) {
+    const [left, right] = [a, b].map((x) => reshape(x, [-1, ...x.shape.slice(-2)]));
+    return t.reshape(t.matmulNT(left, transpose(right)), a.shape.with(-1, b.shape.at(-1)!));
+  }
   return t.reshape(t.matmulNT(reshape(a, [-1, b.shape[0]]), transpose(b)), a.shape.with(-1, b.shape[1]));
 }
 
@@ -119,6 +131,22 @@ export function slice(x: Tensor, axis: number, start: number, size: number): Ten
   if (![start, size].every(Number.isInteger) || start < 0 || size < 1 || start + size > x.shape[along])
     throw new UsageError(`axis ${axis} of ${formatShape(x.shape)} has no slice of size ${size} from ${start} on`);
   return t.slice(x, along, start, size);
+}
+
+/**
+ * The elements of `x` at `index` along an axis, as `torch.gather` gives, but the other axes broadcast. An index that is
+ * outside the axis, or is not whole, gives 0. Each result takes time in proportion to the size of the axis.
+ */
+export function gather(x: Tensor, axis: number, index: Tensor): Tensor {
+  const along = normalizeAxis(x, axis);
+  const fits = (size: number, i: number): boolean => i === along || new Set([1, size, index.shape[i]]).size <= 2;
+  if (index.shape?.length !== x.shape.length)
+    throw new UsageError(`gather takes an index that is a tensor with as many axes as ${formatShape(x.shape)}`);
+  if (!x.shape.every(fits))
+    throw new UsageError(
+      `cannot gather from ${formatShape(x.shape)} by ${formatShape(index.shape)} along axis ${axis}`,
+    );
+  return t.takeAlong(x, index, along);
 }
 
 export function concatenate(parts: readonly Tensor[], axis = -1): Tensor {

@@ -19,6 +19,7 @@ export { LOWEST } from "./graph/operations.js";
 export * from "./graph/primitives.js";
 export { cutIntoRuns, emptySparseMatrix, type SparseMatrix, sparseMatmul } from "./graph/sparse.js";
 export { assign, type Assignment, dependencyOrder, labelled, type Shape, Tensor, Variable } from "./graph/tensor.js";
+export * from "./graph/trigonometry.js";
 export * from "./graph/views.js";
 export { roundToHalf } from "./graph/half.js";
 export { evaluateReference } from "./reference.js";

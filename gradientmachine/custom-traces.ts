@@ -1,10 +1,11 @@
 // Traces each custom layer and cost by itself, for a digest of its formula and to check that its rows are independent.
 
 import * as t from "../compute/index.js";
+import { overreachOf, type SequenceTrace } from "./custom-probes.js";
 import { ModelError, type Path } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { rowSize } from "./layers/common.js";
-import { type LayerCode, runCustom } from "./layers/custom.js";
+import { createContext, type LeadingAxes, offsetsOf, runCustom } from "./layers/custom.js";
 import type { Objective } from "./objective.js";
 import { type LayerNode, layerNodesIn, type Node } from "./wiring.js";
 
@@ -12,6 +13,8 @@ import { type LayerNode, layerNodesIn, type Node } from "./wiring.js";
 const DIGEST_ROWS = 3;
 /** A second row count, which lets a formula that groups rows show it. */
 const EVEN_ROWS = 8;
+/** Saved digests of layers of sequences are on this many steps, so it may never change either. */
+const DIGEST_STEPS = 5;
 
 /** One run of a formula. The `sources` are what differs from row to row, with the inputs first. */
 interface Trace {
@@ -21,7 +24,10 @@ interface Trace {
 }
 
 /** Traces one form of a formula, whose code it calls through `run`. */
-type Tracer = (run: (formula: () => unknown) => t.Tensor) => Trace;
+type Tracer<Result = Trace> = (run: Run) => Result;
+type Run = (axes: LeadingAxes, formula: () => unknown) => t.Tensor;
+
+type CustomLayer = Extract<LayerNode["options"], { type: "custom" }>;
 
 export interface CustomUse {
   /** The key of its digest in a saved model, such as "layer gate" or "the loss of cost 0". */
@@ -42,34 +48,69 @@ export function customLayersIn(nodes: readonly Node[], graph: Graph): CustomUse[
   return nodes.flatMap(layerNodesIn).flatMap((formula) => {
     const { name, path, options } = formula;
     if (options.type !== "custom") return [];
-    const shapes = graph.calls.get(name)!.inputs.map(({ tensor }) => tensor.shape);
-    return checkFormula(`layer ${name}`, options.definition, path, (rows) =>
-      [true, false].map((training) => traceLayer(options, shapes, rows, training)),
+    const { inputs } = graph.calls.get(name)!;
+    const shapes = inputs.map(({ tensor }) => tensor.shape.slice(1));
+    const { sequence } = inputs[0].items;
+    const steps = sequence?.isFixed ? sequence.steps : DIGEST_STEPS;
+    const tracersOn = (rows: number): Tracer[] =>
+      [true, false].map((training) =>
+        traceLayer(options, shapes, options.receptiveField ? [rows, steps] : [rows], training),
+      );
+    // Tokens of a fixed number have no padding, and are never a label.
+    return checkFormula(`layer ${name}`, options.definition, path, tracersOn, (traces, run) =>
+      sequence?.isFixed ? undefined : overreachIn(options, shapes, traces, run),
     );
   });
 }
 
+/** `shapes` are those of a row or a token of each input. */
 function traceLayer(
-  { code, with: options }: Extract<LayerNode["options"], { type: "custom" }>,
+  { code, with: options }: CustomLayer,
   shapes: readonly t.Shape[],
-  rows: number,
+  axes: LeadingAxes,
   training: boolean,
-): Tracer {
+): Tracer<Trace & SequenceTrace> {
   return (run) => {
-    const inputs = shapes.map((shape, i) => variable(`input ${i}`, shape.with(0, rows)));
-    const sources = [...inputs];
-    const context: Parameters<LayerCode>[1] = {
+    const inputs = shapes.map((shape, i) => variable(`input ${i}`, [...axes, ...shape]));
+    const sequence = { positions: variable("positions", axes), lengths: variable("lengths", [axes[0]]) };
+    const noise: t.Tensor[] = [];
+    const provider = {
       training,
-      parameter: (name, shape) => variable(`parameter ${name}`, shape),
-      noise(shape) {
-        if (shape[0] !== rows) throw new Error(`expected noise to have the ${rows} rows as its first axis`);
-        sources.push(variable(`noise ${sources.length}`, shape));
-        return sources.at(-1)!;
+      sequence: axes.length > 1 ? sequence : undefined,
+      parameter: (name: string, shape: t.Shape) => variable(`parameter ${name}`, shape),
+      noise(shape: t.Shape) {
+        noise.push(variable(`noise ${inputs.length + noise.length}`, shape));
+        return noise.at(-1)!;
       },
     };
-    const results = [run(() => code!(inputs, context, options))];
-    return { sources, results, drawsNoise: sources.length > inputs.length };
+    const result = run(axes, () => code!(inputs, createContext(provider, axes), options));
+    const sources = [...inputs, ...noise, sequence.positions, sequence.lengths];
+    return { inputs, sequence, noise, result, sources, results: [result], drawsNoise: noise.length > 0 };
   };
+}
+
+/** By formula and receptive field. A deep model repeats a layer, and probing a wide one takes a while. */
+const overreaches = new Map<string, string | undefined>();
+
+/** `traces` are in training, and then outside it. */
+function overreachIn(
+  options: CustomLayer,
+  shapes: readonly t.Shape[],
+  traces: readonly Trace[],
+  run: Run,
+): string | undefined {
+  if (!options.receptiveField) return undefined;
+  const offsets = offsetsOf(options.receptiveField);
+  const found = traces.map(({ results }, i) => {
+    const key = `${t.digestOf(results)} ${offsets.join()}`;
+    if (!overreaches.has(key))
+      overreaches.set(
+        key,
+        overreachOf((...axes) => traceLayer(options, shapes, axes, i === 0)(run), offsets),
+      );
+    return overreaches.get(key);
+  });
+  return found.find(Boolean);
 }
 
 export function customCostsIn(objectives: readonly Objective[], graph: Graph): CustomUse[] {
@@ -83,7 +124,9 @@ export function customCostsIn(objectives: readonly Objective[], graph: Graph): C
         const output = variable("output", [rows, width]);
         const label = variable("label", [rows, size]);
         const formulas = options.code!(options.with);
-        const result = run(() => (isLoss ? formulas.loss(output, label) : (formulas.predict?.(output) ?? output)));
+        const result = run([rows], () =>
+          isLoss ? formulas.loss(output, label) : (formulas.predict?.(output) ?? output),
+        );
         return { sources: [output, label], results: [result] };
       };
     return [
@@ -96,23 +139,34 @@ export function customCostsIn(objectives: readonly Objective[], graph: Graph): C
   });
 }
 
-function checkFormula(key: string, definition: string, path: Path, tracersOn: (rows: number) => Tracer[]): CustomUse {
+/** `furtherFault` says what else is wrong with a formula whose rows are independent. */
+function checkFormula(
+  key: string,
+  definition: string,
+  path: Path,
+  tracersOn: (rows: number) => Tracer[],
+  furtherFault?: (traces: readonly Trace[], run: Run) => string | undefined,
+): CustomUse {
   const use = { key, definition };
-  const traceOn = (rows: number): Trace[] => {
+  const run: Run = (axes, formula) => {
     const refuse = (option: string, message: string): never => {
-      throw new ModelError([...path, option], `a formula must work on any number of rows, but on ${rows}, ${message}`);
+      const expected = `a formula must work on any number of ${axes.length > 1 ? "rows and steps" : "rows"}`;
+      throw new ModelError([...path, option], `${expected}, but on ${axes.join(" and ")}, ${message}`);
     };
-    return tracersOn(rows).map((form) => form((formula) => runCustom(definition, rows, { refuse }, formula)));
+    return runCustom(definition, axes, { refuse }, formula);
   };
+  const traceOn = (rows: number): Trace[] => tracersOn(rows).map((form) => form(run));
   try {
     const traces = traceOn(DIGEST_ROWS);
     const isSound = [...traces, ...traceOn(EVEN_ROWS)].every(({ sources, results }) =>
       results.every((result) => t.keepsRowsApart(result, sources)),
     );
-    const message =
-      `${definition} lets rows affect one another, so a row's result would depend on the rest of its batch. ` +
+    const mixing =
+      "lets rows affect one another, so a row's result would depend on the rest of its batch. " +
       "Rows are the first axis: sum, slice and multiply along the others";
-    return { ...use, traces, fault: isSound ? undefined : new ModelError([...path, "type"], message) };
+    const cause = isSound ? furtherFault?.(traces, run) : mixing;
+    const fault = cause === undefined ? undefined : new ModelError([...path, "type"], `${definition} ${cause}`);
+    return { ...use, traces, fault };
   } catch (error) {
     if (error instanceof ModelError) return { ...use, fault: error };
     throw error;

@@ -52,7 +52,9 @@ export function columnChange(now: InputEncoding, before: InputEncoding): Reindex
 }
 
 const namesOfValues = (encoding: InputEncoding): readonly (string | number)[] | undefined =>
-  encoding.type === "class" || encoding.type === "mask" ? encoding.classes : vocabularyOf(encoding)?.map((token, id) => token || id);
+  encoding.type === "class" || encoding.type === "mask"
+    ? encoding.classes
+    : vocabularyOf(encoding)?.map((token, id) => token || id);
 
 /** How an input's classes, tokens or ids have changed, or the columns of a dense one. Undefined if they have not. */
 export function valueChange(now: InputEncoding, before: InputEncoding): Reindexing | undefined {

@@ -25,6 +25,7 @@ const derivatives: Record<Operation, Derivative> = {
   sqrt: (g, y) => [div(g, mul(y, 2))],
   where: (g, _, condition) => [undefined, where(condition, g, 0), where(condition, 0, g)],
   toHalf: (g) => [g],
+  floor: none,
   less: none,
   equal: none,
   isFinite: none,

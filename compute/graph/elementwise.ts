@@ -29,6 +29,7 @@ export const mul = (a: Operand, b: Operand): Tensor => applyOperation("mul", a, 
 export const div = (a: Operand, b: Operand): Tensor => applyOperation("div", a, b);
 export const max = (a: Operand, b: Operand): Tensor => applyOperation("max", a, b);
 export const abs = (x: Operand): Tensor => applyOperation("abs", x);
+export const floor = (x: Operand): Tensor => applyOperation("floor", x);
 export const exp = (x: Operand): Tensor => applyOperation("exp", x);
 export const log = (x: Operand): Tensor => applyOperation("log", x);
 export const sqrt = (x: Operand): Tensor => applyOperation("sqrt", x);

@@ -127,7 +127,7 @@ export function hardswish(x: Tensor): Tensor {
 }
 
 /** A polynomial with no constant term, from its highest coefficient down. */
-function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
+export function powerSeries(x: Tensor, [highest, ...rest]: readonly number[]): Tensor {
   return rest.reduce((total, coefficient) => mul(add(total, coefficient), x), mul(x, highest));
 }
 
@@ -176,6 +176,17 @@ export function indices(x: Tensor, axes: readonly number[]): Tensor {
 export function argmax(x: Tensor, axes: readonly number[], peak: Tensor = largest(x, axes)): Tensor {
   const first = neg(largest(where(equal(x, peak), neg(indices(x, axes)), -x.size), axes));
   return recordCall("argmax", [x, ...axes], stopGradient(first));
+}
+
+/**
+ * The elements of `x` at `places` along an axis, or 0 for a place that it lacks. The two have one rank, and their other
+ * axes broadcast. Each result is a sum over the whole axis, which makes the gradient one too, with no scatter.
+ */
+export function takeAlong(x: Tensor, places: Tensor, axis: number): Tensor {
+  const choices = reshape(x, x.shape.toSpliced(axis, 0, 1));
+  const isTaken = equal(reshape(places, places.shape.toSpliced(axis + 1, 0, 1)), indices(choices, [axis + 1]));
+  const taken = sum(where(isTaken, choices, 0), [axis + 1]);
+  return recordCall("takeAlong", [x, places, axis], reshape(taken, taken.shape.toSpliced(axis + 1, 1)));
 }
 
 export function concatenate(parts: readonly Tensor[], axis: number): Tensor {

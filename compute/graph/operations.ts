@@ -34,6 +34,7 @@ export const operations = {
   div: real((a, b) => a / b),
   max: real((a, b) => Math.max(a, b)),
   abs: real((a) => Math.abs(a)),
+  floor: real((a) => Math.floor(a)),
   exp: real((a) => Math.exp(a)),
   log: real((a) => Math.log(a)),
   sqrt: real((a) => Math.sqrt(a)),

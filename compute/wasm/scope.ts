@@ -26,6 +26,7 @@ const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a
   div: (a, b) => `(f32x4.div ${a} ${b})`,
   max: (a, b) => `(f32x4.pmax ${a} ${b})`,
   abs: (a) => `(f32x4.abs ${a})`,
+  floor: (a) => `(f32x4.floor ${a})`,
   exp: (a) => `(call $exp ${a})`,
   log: (a) => `(call $log ${a})`,
   sqrt: (a) => `(f32x4.sqrt ${a})`,

@@ -16,6 +16,7 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
   div: (a, b) => `${a} / ${b}`,
   max: (a, b) => `max(${a}, ${b})`,
   abs: (a) => `abs(${a})`,
+  floor: (a) => `floor(${a})`,
   exp: (a) => `exp(${a})`,
   log: (a) => `log(${a})`,
   sqrt: (a) => `sqrt(${a})`,

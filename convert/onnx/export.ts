@@ -121,7 +121,7 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
   const emitBoth = (subject: string, emit: (trace: Trace) => string): string => {
     try {
       const [first, second] = traces.map(emit);
-      if (first !== second) throw new UnsupportedError("has a formula that depends on the number of rows");
+      if (first !== second) throw new UnsupportedError("has a formula that depends on the number of rows or steps");
       return first;
     } catch (error) {
       if (!(error instanceof UnsupportedError)) throw error;

@@ -34,6 +34,7 @@ const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   div: "Div",
   max: "Max",
   abs: "Abs",
+  floor: "Floor",
   exp: "Exp",
   log: "Log",
   sqrt: "Sqrt",
@@ -50,6 +51,8 @@ const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
 /** Element-wise functions that ONNX computes faster than it would their primitives. */
 const FUNCTIONS: Partial<Record<string, Elementwise>> = {
   min: "Min",
+  sin: "Sin",
+  cos: "Cos",
   relu: "Relu",
   elu: "Elu",
   sigmoid: "Sigmoid",
@@ -111,6 +114,8 @@ export class FormulaExporter {
         return g.op("LogSoftmax", [this.emit(first, order)], { axis: order.indexOf(axis) });
       case "maskedSoftmax":
         return this.emit(t.where(rest[0], t.softmax(t.where(rest[0], first, t.LOWEST), axis), 0), order);
+      case "takeAlong":
+        return this.#emitTakeAlong(first, rest[0], axis, x, order);
       case "fused":
         return this.emit(first, order);
       case "concatenate": {
@@ -120,6 +125,18 @@ export class FormulaExporter {
       default:
         return FUNCTIONS[name] && this.#emitElementwise(FUNCTIONS[name], operands, x, order);
     }
+  }
+
+  /** GatherElements neither broadcasts, nor allows a place outside the axis. */
+  #emitTakeAlong(from: t.Tensor, places: t.Tensor, axis: number, { shape }: t.Tensor, order: Order): string {
+    const { g } = this;
+    const size = from.shape[axis];
+    const given = this.emit(t.broadcast(places, shape), order);
+    const last = g.op("Sub", [this.#emitShape([size]), [1]]);
+    const clipped = g.op("Max", [g.op("Min", [g.cast(given, "int64"), last]), [0]]);
+    const data = this.emit(t.broadcast(from, shape.with(axis, size)), order);
+    const taken = g.op("GatherElements", [data, clipped], { axis: order.indexOf(axis) });
+    return g.op("Where", [g.op("Equal", [g.cast(clipped, "float32"), given]), taken, 0]);
   }
 
   #emitPrimitive(x: t.Tensor, order: Order): string {

@@ -21,7 +21,7 @@ export const custom = defineCost({
     const formulas = code!(options);
     const [items] = output.shape;
     const run = (formula: () => unknown): t.Tensor => {
-      const result = runCustom(definition, items, cost, formula);
+      const result = runCustom(definition, [items], cost, formula);
       return t.reshape(result, [items, result.size / items]);
     };
     // Padding rows get no gradient, whatever the formula makes of them.

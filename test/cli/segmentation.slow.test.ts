@@ -68,7 +68,7 @@ test("it learns, and its scores are those of the masks that it writes", () => {
 test("a loaded model gives the same classes, line by line", async () => {
   const model = await loadModel(work.path("run"), { device: "cpu", threads: 1 });
   try {
-    const [{ output }] = await model.predict([{ photo: readFileSync(work.path("photo/32.png")) }]);
+    const { output } = await model.predict({ photo: readFileSync(work.path("photo/32.png")) });
     expect([model.classes, output.length]).toEqual([["ground", "road", "water"], SIDE]);
     expect(output.flat()).toEqual(predicted[0]);
   } finally {

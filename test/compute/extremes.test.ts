@@ -86,6 +86,29 @@ describeOnDevices("extremes", (device, kind) => {
     expect(await misses((x) => t.gradients(f(x), [x])[0], slope, everywhere, allowed)).toEqual([]);
   });
 
+  test.for([
+    ["sin", t.sin, Math.sin, Math.cos],
+    ["cos", t.cos, Math.cos, (x: number) => -Math.sin(x)],
+  ] as const)("%s and its slope are right for the angles of long sequences", async ([, f, exact, slope]) => {
+    const angles = [...evenly(-7, 7), ...evenly(-1000, 1000), ...evenly(-100_000, 100_000)];
+    // A shader compiler may add the parts of π together, which costs as much as rounding the angle did.
+    const allowed = (x: number) => 3 * ULP + (kind === "cpu" ? 2 ** -40 : ULP) * Math.abs(x);
+    expect(await misses(f, exact, angles, allowed)).toEqual([]);
+    expect(await misses((x) => t.gradients(f(x), [x])[0], slope, angles, allowed)).toEqual([]);
+    expect(
+      await misses(
+        f,
+        () => 0,
+        everywhere,
+        () => 1 + 2 * ULP,
+      ),
+    ).toEqual([]);
+  });
+
+  test("floor rounds down", async () => {
+    expect(await mapped(t.floor, [-2.5, -1, 0.99, 7, 2 ** 30, t.LOWEST])).toEqual([-3, -1, 0, 7, 2 ** 30, t.LOWEST]);
+  });
+
   test("tanh keeps its relative accuracy near 0", async () => {
     expect(await misses(t.tanh, Math.tanh, magnitudes, (_, y) => 4e-6 * y)).toEqual([]);
   });

@@ -27,7 +27,7 @@ const jobWith = (layers: string) => `
 import { defineCost, defineLayer } from ${from("index.js")};
 import * as t from ${from("tensor.js")};
 let count = 0;
-const own = (input, build) => defineLayer({ type: "own" + count++, build })({ input });
+const own = (input, build, receptiveField) => defineLayer({ type: "own" + count++, build, receptiveField })({ input });
 const spread = defineCost({
   type: "spread",
   loss: (output, label) => t.square(t.sub(output, label)),
@@ -42,7 +42,7 @@ export default {
     frames: { type: "dense", shape: [3], sequence: true },
     y: { type: "dense" },
   },
-  layers: { ...layers, out: { type: "fc", input: Object.keys(layers).filter((name) => name !== "tokens"), size: 1 } },
+  layers: { ...layers, out: { type: "fc", input: Object.keys(layers).filter((name) => !name.startsWith("tokens")), size: 1 } },
   cost: spread({ label: "y" }),
   optimizer: { type: "adam", learningRate: 0.01 },
   train: { passes: 2, batchSize: 8 },
@@ -84,6 +84,16 @@ test("a user's layers and cost give the same in ONNX Runtime, at any batch size"
       constant: own("x", ([x], layer) => t.add(t.broadcast(layer.parameter("c", [2]), [x.shape[0], 2]), 1)),
       tokens: own(["frames", "constant"], ([x, c]) => t.where(x, t.min(t.pow(2, x), t.largest(c, 1)), 0)),
       pooled: { type: "sequencePool", mode: "mean" },
+      picked: own("image", ([x]) => t.gather(x, 2, t.floor(t.mul(t.slice(x, 3, 0, 1), 5)))),
+      tokensMixed: own("frames", ([x], layer) => {
+        const [rows, steps] = x.shape;
+        const here = t.reshape(layer.sequence.positions, [rows, steps, 1]);
+        const turned = t.add(t.mul(x, t.cos(t.mul(here, t.arange(3)))), t.sin(t.gather(x, 1, t.sub(here, 1))));
+        const isSeen = t.less(t.transpose(here), t.reshape(layer.sequence.lengths, [rows, 1, 1]));
+        const scores = t.matmul(t.matmul(turned, layer.parameter("w", [3, 3])), t.transpose(turned));
+        return t.matmul(t.softmax(t.where(isSeen, scores, -1e30)), turned);
+      }, [-Infinity, Infinity]),
+      summed: { type: "sequencePool", mode: "sum" },
     }`,
   );
   expect((await runHere(work.path(), line.split(" "))).refusal).toBeUndefined();
@@ -111,7 +121,7 @@ test("layers that have no ONNX form are refused, each with its reason", async ()
   const { refusal } = await runHere(work.path(), line.split(" "));
   expect(refusal!.match(/layer [^;]+/g)).toEqual([
     "layer noisy (custom) to ONNX, since it draws random numbers",
-    "layer scaled (custom) to ONNX, since it has a formula that depends on the number of rows",
+    "layer scaled (custom) to ONNX, since it has a formula that depends on the number of rows or steps",
     "layer drawn (samplingId) to ONNX, since it draws random numbers",
     "layer tokens (recurrentGroup) to ONNX, since it loops over time",
   ]);

@@ -12,6 +12,7 @@ import {
   sum,
   trainingOn,
 } from "../support.js";
+import { ownAttention } from "./own-attention.js";
 import recorded from "./recorded.json" with { type: "json" };
 import { wave } from "./support.js";
 
@@ -28,10 +29,23 @@ function inputOf(name: string, { rows, lengths, ...spec }) {
   return { name, spec: { dtype: "float32", divideBy: 1, sequence: Boolean(lengths), ...spec }, rows: rows ?? waves() };
 }
 
+/** JSON holds no code, so a recording only names a user's layer. */
+const withCode = (layers: object) =>
+  Object.fromEntries(
+    Object.entries(layers).map(([name, { type, ...options }]) => [
+      name,
+      type === "ownAttention" ? ownAttention(options) : { type, ...options },
+    ]),
+  );
+
 export async function expectModelAsRecorded(model, device: t.Device) {
   const inputs = Object.keys(model.inputs).map((name) => inputOf(name, model.inputs[name]));
   const rows = t.range(3).map((row) => Object.fromEntries(inputs.map(({ name, rows }) => [name, rows[row]])));
-  const network = networkOf({ ...model.job, inputs: Object.fromEntries(inputs.map(({ name, spec }) => [name, spec])) });
+  const network = networkOf({
+    ...model.job,
+    layers: withCode(model.job.layers),
+    inputs: Object.fromEntries(inputs.map(({ name, spec }) => [name, spec])),
+  });
   const weights = network.layout.parameters.map(({ name, size }) => [name, wave(size, key(name)).map((x) => x / 2)]);
   const machine = await machineWith(network, device, Object.fromEntries(weights));
 

@@ -229,6 +229,30 @@ def later(x):
     return nn.Transformer.generate_square_subsequent_mask(len(x), dtype=x.dtype)
 
 
+class OwnAttention(nn.Module):
+    """What own-attention.ts defines. A pair of features is a complex number, which its position turns."""
+
+    def __init__(self, heads, causal):
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.query, self.key, self.value = (nn.Parameter(torch.empty(8, 8)) for _ in range(3))
+        self.bias = nn.Parameter(torch.empty(heads, 3))
+
+    def forward(self, x):
+        q, k, v = ((x @ weight).view(len(x), self.heads, -1).transpose(0, 1) for weight in (self.query, self.key, self.value))
+        places, half = torch.arange(len(x)), q.shape[-1] // 2
+        turns = torch.exp(1j * places[:, None] * 100.0 ** (-torch.arange(half) / half))
+        q, k = (torch.view_as_real(torch.complex(*y.chunk(2, -1)) * turns).flatten(2) for y in (q, k))
+        bias = self.bias[:, (places[:, None] - places).abs().clamp(max=2)]
+        return F.scaled_dot_product_attention(q, k, v, bias + later(x) if self.causal else bias).transpose(0, 1).flatten(1)
+
+
+def own_attention(**options):
+    job = {"layers": {"before": {"type": "scaleShift", "input": "x", "perChannel": True}, "own": {"type": "ownAttention", **options}}}
+    modules, lengths = {"before": Scale(8), "own": OwnAttention(**options)}, [6, 1, 4]
+    return network(f"a user's attention, {json.dumps(options)}", job, modules, lambda before, own, x: own(before(x)), 8, lengths, x=dense(8, lengths))
+
+
 def cross_attention(lengths):
     attend = lambda a, x, y: a(x.view(-1, 4), y, y)[0]
     inputs = {"x": dense(4, lengths), "y": dense(4, [2, 5, 1])}
@@ -371,6 +395,8 @@ MODELS = [
         lambda y, target, label, marks, w: F.mse_loss(y, target) / 4 + 3 * F.cross_entropy(y, label, BY_CLASS) + weighted(logistic(y, marks, reduction="none"), w),
         target=dense(3), label=CLASS, marks=MARKS, w=WEIGHTS,
     ),
+    own_attention(heads=2, causal=True),
+    own_attention(heads=1, causal=False),
     segmentation({"type": "crossEntropy"}, 3, nn.CrossEntropyLoss(ignore_index=-1)),
     segmentation({"type": "crossEntropy", "classWeights": BY_CLASS.tolist()}, 3, nn.CrossEntropyLoss(BY_CLASS, ignore_index=-1)),
     segmentation({"type": "crossEntropy", "labelSmoothing": 0.2}, 3, nn.CrossEntropyLoss(ignore_index=-1, label_smoothing=0.2)),
