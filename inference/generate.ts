@@ -3,7 +3,7 @@
 import { Random, range } from "../compute/index.js";
 import type { Rows, Sequences } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { generate, lastTokenPredictor, lengthsIn } from "../gradientmachine/index.js";
+import { generate, hasTypes, lastTokenPredictor, lengthsIn } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, Hypothesis, StepListener } from "../gradientmachine/index.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
 
@@ -42,6 +42,7 @@ export class SequenceGenerator {
   readonly #batcher: LengthBatcher<ReturnType<typeof lastTokenPredictor>>;
   /** The most tokens that the model is shown. */
   readonly #window: number;
+  readonly #hasTypes: boolean;
 
   /** `longest` is the longest sequence of training. */
   constructor(
@@ -53,6 +54,7 @@ export class SequenceGenerator {
     const [{ label, labelName }] = network.objectives;
     this.input = labelName;
     this.ends = label.type === "ids" ? [label.end ?? [], label.otherEnds ?? []].flat() : [];
+    this.#hasTypes = hasTypes(label);
     this.conditions = network.featuresOf().filter((name) => name !== this.input);
     for (const limit of network.constraints) {
       if ("sameLengthAs" in limit && [limit.input, limit.sameLengthAs].includes(this.input))
@@ -90,7 +92,8 @@ export class SequenceGenerator {
         const some = Array.from(chosen, (i) => hypotheses[i]);
         const sourceRows = Uint32Array.from(some, ({ row }) => row);
         const batch = buffer.fill(rows, sourceRows);
-        const values = { ...batch.values, [this.input]: packed(some.map(textOf)) };
+        const texts = packed(some.map(textOf));
+        const values = { ...batch.values, [this.input]: this.#hasTypes ? withTypes(texts, some) : texts };
         // A layer's noise depends on a hypothesis's index among all, however their lengths have regrouped them.
         return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
       });
@@ -104,4 +107,14 @@ function packed(texts: readonly (readonly number[])[]): Sequences {
   const starts = new Uint32Array(texts.length + 1);
   for (const [i, { length }] of texts.entries()) starts[i + 1] = starts[i] + length;
   return { values: Uint32Array.from(texts.flat()), starts, width: 1 };
+}
+
+/** As in training, what follows the prompt has type 1, unless it is a text's first token. */
+function withTypes({ values: ids, starts }: Sequences, hypotheses: readonly Hypothesis[]): Sequences {
+  const values = new Uint32Array(2 * ids.length);
+  for (const [i, { tokens }] of hypotheses.entries()) {
+    const firstAdded = Math.max(starts[i] + 1, starts[i + 1] - tokens.length - 1);
+    for (let at = starts[i]; at < starts[i + 1]; at++) values.set([ids[at], Number(at >= firstAdded)], 2 * at);
+  }
+  return { values, starts, width: 2 };
 }

@@ -2,7 +2,7 @@
 
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { isStream, type LoadedData, mapReferencedFile } from "../data/index.js";
+import { isStream, type LoadedData } from "../data/index.js";
 import { isMapping } from "../util/index.js";
 import { splitsFiles } from "./cluster.js";
 import type { Job } from "./schema.js";
@@ -29,12 +29,8 @@ function trainingSettings({ cluster: _cluster, init: _init, generate: _generate,
   } = job.train;
   const data = Object.fromEntries(Object.entries(job.data).filter(([key]) => !CHANGEABLE_DATA_KEYS.includes(key)));
   const cost = Array.isArray(job.cost) ? job.cost.map(({ head: _head, ...options }) => options) : job.cost;
-  // The encoding holds what an input's file said, so the file may move.
-  const inputs = Object.fromEntries(
-    Object.entries(job.inputs).map(([name, options]) => [name, mapReferencedFile(options, () => "")]),
-  );
   // JSON drops the job's code, as saving it does.
-  return JSON.parse(JSON.stringify({ ...job, data, inputs, cost, train, order: orderOf(job) })) as object;
+  return JSON.parse(JSON.stringify({ ...job, data, cost, train, order: orderOf(job) })) as object;
 }
 
 /** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */

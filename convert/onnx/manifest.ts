@@ -101,6 +101,7 @@ const rules: Rules = {
     second: pair !== undefined ? "pair" : completion !== undefined ? "completion" : undefined,
     endTokens: ends,
     tokenizer: JSON.parse(files["tokenizer.json"]) as unknown,
+    tokenizerConfig: JSON.parse(files["tokenizer_config.json"] ?? "{}") as unknown,
   }),
 
   class(options, learned) {
