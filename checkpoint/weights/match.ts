@@ -1,7 +1,7 @@
 // Pairs the tensors of a model with those of a file.
 
 import { type TensorReader, UsageError } from "../../files/index.js";
-import { isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
+import { isAdapterTensor, isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
 import { allFinite, formatList, formatShape } from "../../util/index.js";
 import { type Conversion, fromStored, storedParts } from "./conversion.js";
@@ -54,8 +54,8 @@ export async function matchTensors(
       for (const companion of companions.get(sources[0]) ?? [])
         taken.set(name + companion.slice(sources[0].length), lazyTensor(weights, companion));
     } else if (mismatch === undefined) {
-      // A linear solver finds its own base margin.
-      if (!name.endsWith(".base_margin")) missing.set(name, label);
+      // A linear solver finds its own base margin, and a fresh adapter changes nothing.
+      if (!name.endsWith(".base_margin") && !isAdapterTensor(name)) missing.set(name, label);
     } else if (isAllowed("fresh", name)) notes.add(`${file}: ${label}: ${mismatch}, so it is left fresh`);
     else faults.push(`${file}: ${label}: ${mismatch}`);
   }
