@@ -89,12 +89,12 @@ function initOf({ folder, body, head: own, tensors }: Pretrained, head: Head): P
   if (body.language?.isTied && !isStored(names["body.words"]) && isStored(LANGUAGE_HEAD))
     names["body.words"] = LANGUAGE_HEAD;
 
-  const used = Object.values(names).filter((entry) => typeof entry === "string");
-  const isNewClassifier = head.type !== "nextToken" && !isDeepStrictEqual(head, own);
   const headKeys = Object.keys(names).filter((key) => !isWithin(key, "body"));
+  // A stored head for as many other classes would fit, and so must not be named.
+  if (head.type !== "nextToken" && !isDeepStrictEqual(head, own)) delete names.head;
+  const used = Object.values(names).filter((entry) => typeof entry === "string");
   // A checkpoint that lacks a tensor of its own head is damaged, so that is not excused.
-  const isFresh = (key: string): boolean =>
-    !isDeepStrictEqual(head, own) && (!isStored(names[key]) || (key === "head" && isNewClassifier));
+  const isFresh = (key: string): boolean => !isDeepStrictEqual(head, own) && (!(key in names) || !isStored(names[key]));
   const spare = [`${prefix}pooler`, "cls", body.classifier.name, LANGUAGE_HEAD];
   return {
     from: resolve(folder),
