@@ -4,7 +4,7 @@
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
 import type { JointAugmentation, CropTarget } from "./joint-augmentation.js";
-import { hasTypes, isOneId, isSequence, NO_ID } from "./batch.js";
+import { fieldOf, hasTypes, isOneId, isSequence, NO_ID } from "./batch.js";
 import type { Batch, Constraint, InputSpec, Sequences } from "./batch.js";
 import {
   type Cost,
@@ -82,6 +82,8 @@ export class Objective {
       refuse(labelKey, maskClasses ? `${type} cannot score a mask; use crossEntropy` : mismatch);
     if (hasTypes(spec) && (this.cost.perSequence || this.cost.label === "item"))
       refuse(labelKey, `${type} scores whole sequences, so expected an input with no pair or completion`);
+    if (this.#skipsFirst && !isSequence(spec))
+      refuse("skipFirst", `expected a sequence, but ${label} has one class a row`);
     // A mask is predicted by a channel for each class.
     const predicted = spec.type === "dense" && (maskClasses ? spec.shape.with(0, maskClasses) : spec.shape);
     this.#follower = predicted ? augmentation.alignLabel(label, predicted, this.layers[0]) : undefined;
@@ -149,6 +151,21 @@ export class Objective {
   get summary(): string {
     const limit = this.mask ? ", which only iou, accuracy, precision, recall and f1 score" : "";
     return `the cost is ${this.options.type}, and ${this.#labelText}${limit}`;
+  }
+
+  get #skipsFirst(): boolean {
+    return "skipFirst" in this.options && this.options.skipFirst === true;
+  }
+
+  /** For the first `rows` of a label that is not scored throughout: 1 for each token that is, and 0 for the others. */
+  scoredTokensIn(values: Batch["values"], rows: number): t.HostArray | undefined {
+    const labels = values[this.labelName] as Sequences;
+    if (!this.#skipsFirst && !hasTypes(this.label)) return undefined;
+    const mask = hasTypes(this.label)
+      ? fieldOf(labels, "type", rows).values
+      : new Uint32Array(labels.starts[rows]).fill(1);
+    if (this.#skipsFirst) for (const first of labels.starts.subarray(0, rows)) mask[first] = 0;
+    return mask;
   }
 
   get #countsTokens(): boolean {
@@ -225,6 +242,7 @@ export class Objective {
         losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
       }
       if (label.isPresent) losses = t.where(label.isPresent, losses, 0);
+      if (this.#skipsFirst) losses = t.where(items.sequence!.isFirst, 0, losses);
       return t.where(perRow(items.validMask, losses), losses, 0);
     });
   }
@@ -239,9 +257,10 @@ export class Objective {
       const { values: classes, starts } = labels as Sequences;
       if (this.cost.label === "item") return Math.max(0, starts[row + 1] - starts[row] - 1);
       const isTyped = hasTypes(this.label);
-      if (!classWeights && !isTyped) return starts[row + 1] - starts[row];
+      const first = Math.min(starts[row] + Number(this.#skipsFirst), starts[row + 1]);
+      if (!classWeights && !isTyped) return starts[row + 1] - first;
       let sum = 0;
-      for (let token = starts[row]; token < starts[row + 1]; token++) {
+      for (let token = first; token < starts[row + 1]; token++) {
         const [id, type] = isTyped ? [classes[2 * token], classes[2 * token + 1]] : [classes[token], 1];
         sum += type * (classWeights?.[id] ?? 1);
       }

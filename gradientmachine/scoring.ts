@@ -3,7 +3,7 @@
 import * as t from "../compute/index.js";
 import { sumOf } from "../compute/index.js";
 import { joinArrays } from "../util/index.js";
-import { type Batch, fieldOf, hasTypes, isSequence, keyAt, type Sequences, type SlicePosition } from "./batch.js";
+import { type Batch, isSequence, keyAt, type SlicePosition } from "./batch.js";
 import { type Column, groupOf, itemWeights, type RankedRow, rowsOf } from "./evaluators/index.js";
 import type { Graph } from "./graph.js";
 import type { ForwardStep, GradientMachine } from "./machine.js";
@@ -109,11 +109,8 @@ export class Scorer {
     const ranked = context.rank && asEvaluated(await context.rank(batch, firstRow));
     const evaluated = parts.splice(0, evaluators.length).map(([observed, label], i): Evaluated => {
       if (!evaluators[i].definition.observe) return ranked!;
-      const { label: spec, labelName } = evaluators[i].objective;
-      if (hasTypes(spec)) {
-        const types = fieldOf(values[labelName] as Sequences, "type", batch.rows).values;
-        return { observed: scoredTokens(observed, types), label: scoredTokens(label, types), groups: [] };
-      }
+      const mask = evaluators[i].objective.scoredTokensIn(values, batch.rows);
+      if (mask) return { observed: scoredTokens(observed, mask), label: scoredTokens(label, mask), groups: [] };
       const group = groupOf(evaluators[i]);
       const groups = group === undefined ? [] : rows.map((row) => keyAt(inputs[group], unshuffled[group], row));
       return { observed, label, groups };
@@ -237,10 +234,10 @@ function joined(parts: readonly Column[]): Column {
 }
 
 /** A column without its tokens of type 0. */
-function scoredTokens({ values, starts, width }: Column, types: t.HostArray): Column {
+function scoredTokens({ values, starts, width }: Column, mask: t.HostArray): Column {
   const before = [0];
-  for (const type of types) before.push(before.at(-1)! + type);
-  const kept = values.filter((_, i) => types[Math.floor(i / width)] === 1);
+  for (const isScored of mask) before.push(before.at(-1)! + isScored);
+  const kept = values.filter((_, i) => mask[Math.floor(i / width)] === 1);
   return { values: kept, starts: starts.map((token) => before[token]), width };
 }
 

@@ -19,6 +19,10 @@ export const crossEntropy = defineCost({
       .lt(1)
       .optional()
       .describe("The share of the label's probability that is spread evenly over all classes."),
+    skipFirst: z
+      .boolean()
+      .optional()
+      .describe("Leaves each sequence's first token unscored, as transformers does for a language model."),
   },
   build([logits], cost, options) {
     const { labelSmoothing } = options;
