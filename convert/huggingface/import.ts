@@ -4,7 +4,7 @@ import { dirname, relative, resolve } from "node:path";
 import { Document, visit } from "yaml";
 import { encodingFromJob } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { createDocument, jobSchema, loadJob, objectSource } from "../../job/index.js";
+import { createDocument, jobSchema, loadJob, objectSource, resolveOverrides } from "../../job/index.js";
 import { saveWeights } from "../import-weights.js";
 import { type Imported, type ImportRequest, namesJobFile } from "../imported.js";
 import type { Head } from "./heads.js";
@@ -18,11 +18,10 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   const name = `the job for ${folder}`;
   if (namesJobFile(out)) {
     const source = objectSource(name, jobOf(pretrained, relative(dirname(out), folder) || "."));
-    createDocument(name, source, overrides, jobSchema);
+    createDocument(name, source, resolveOverrides(overrides), jobSchema);
     return { job: toYaml(source.value), notes: pretrained.notes };
   }
-  // With a job that is given, paths start at the folder of its name, and these are absolute.
-  const document = await loadJob(name, overrides, jobOf(pretrained, resolve(folder)));
+  const document = await loadJob(name, overrides, jobOf(pretrained, resolve(folder), resolve()));
   const { data, inputs } = document.value;
   const { notes } = await saveWeights(document, request, async () => ({
     encoding: await encodingFromJob({ data, inputs }),
@@ -31,17 +30,17 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   return { notes: [...pretrained.notes, ...notes, describe(pretrained)] };
 }
 
-/** `path` is the folder's, as the job is to give it. */
-function jobOf(pretrained: Pretrained, path: string): object {
+/** `path` is the folder's, from `dir`, which by default is the job's own folder. */
+function jobOf(pretrained: Pretrained, path: string, dir?: string): object {
   const { body, head, input } = pretrained;
   const { blocks, layers, parameters, init } = modelOf(pretrained);
   const { labels, ...scoring } = objectiveOf(head, body.size);
   return {
-    data: { format: "csv", train: "train.csv" },
+    data: { format: "csv", train: "train.csv", ...(dir && { dir }) },
     inputs: { [body.input.name]: "tokenizer" in input ? { ...input, tokenizer: path } : input, ...labels },
     blocks,
     layers,
-    parameters,
+    ...(Object.keys(parameters).length > 0 && { parameters }),
     ...scoring,
     optimizer: { type: "adamW", learningRate: 0.00002 },
     init: { ...init, from: path },
@@ -67,7 +66,11 @@ function objectiveOf(head: Head, size: number): { labels?: object; [key: string]
       return { labels: { vector }, cost: { type: "squaredError", label: "vector" } };
     }
     case "nextToken":
-      return { cost: { type: "crossEntropy", label: "text" }, evaluators: ["perplexity"], generate: { beam: 1 } };
+      return {
+        cost: { type: "crossEntropy", label: "text", skipFirst: true },
+        evaluators: ["perplexity"],
+        generate: { beam: 1 },
+      };
   }
 }
 

@@ -37,6 +37,13 @@ const modelSchema = z.object({
 
 const bodySchema = z.object({
   max_seq_length: count.nullish(),
+  transformer_task: only("feature-extraction"),
+  module_output_name: only("token_embeddings"),
+  processing_kwargs: absent("further arguments for the tokenizer"),
+  tokenizer_args: absent("further arguments for the tokenizer"),
+  config_args: absent("changes to config.json at loading"),
+  query_length: absent("a length for queries alone"),
+  document_length: absent("a length for documents alone"),
   do_lower_case: absent("lower case outside the tokenizer. If the tokenizer or your texts have it, remove this key"),
 });
 

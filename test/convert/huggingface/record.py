@@ -1,7 +1,9 @@
 """Saves a tiny checkpoint of each family, with every weight random, and records what transformers makes of it.
 
     python record.py FOLDER         the fixtures
-    python record.py FOLDER SEED    the same families, with sizes and settings drawn from the seed
+    python record.py FOLDER SEED    the same families, with sizes and settings drawn from the seed, and their other heads
+
+SCULL_TEST_CHECKPOINTS=FOLDER gives such a folder to the tests in place of the fixtures, and has them try every combination.
 """
 
 import copy
@@ -9,6 +11,7 @@ import json
 import random
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +126,10 @@ def train(folder, model, rows, encode, targets, head=None):
 
     full = copy.deepcopy(model)
     run(full)
-    write("full", dict(full.named_parameters()))
+    # Version 5 has other names in memory than in its files.
+    with tempfile.TemporaryDirectory() as scratch:
+        full.save_pretrained(scratch)
+        shutil.copy(Path(scratch) / "model.safetensors", folder / "recorded/full.safetensors")
     rank, alpha = pick(2, 1, 5), pick(3, 8)
     is_transposed = model.config.model_type == "gpt2"
     settings = LoraConfig(r=rank, lora_alpha=alpha, target_modules=targets, modules_to_save=head and [head], fan_in_fan_out=is_transposed)
@@ -189,7 +195,7 @@ def sentence_bert():
     whole = SentenceTransformer(modules=[body, pooling, *pick([stages.Normalize()], [])], device="cpu")
     whole.save(str(folder), create_model_card=False)
     vectors_of = lambda model: rounded(model.encode(TEXTS, convert_to_tensor=True))
-    pooled_by = lambda *modules, **options: vectors_of(SentenceTransformer(modules=[body, stages.Pooling(size, **options), *modules], device="cpu"))
+    pooled_by = lambda **options: vectors_of(SentenceTransformer(modules=[body, stages.Pooling(size, **options)], device="cpu"))
     record(
         folder,
         rows=[dict(text=text) for text in TEXTS],
@@ -320,11 +326,39 @@ def vit():
     shown = [dict(image=path) for path in photos()]
     rows = [dict(shown[i % len(shown)], label=CLASSES[i % 3]) for i in range(ROWS)]
     encode = lambda rows: dict(**pixels_of(rows), labels=labels_of(rows))
-    record(folder, rows=shown, logits=rounded(model(**pixels_of(shown)).logits), training=train(folder, model, rows, encode, ["query", "value"], "classifier"))
+    record(folder, rows=shown, logits=rounded(model(**pixels_of(shown)).logits), training=train(folder, model, rows, encode, ["query", "value", "q_proj", "v_proj"], "classifier"))
+
+
+def other_heads():
+    """Each family's settings again, under the heads that the fixtures lack."""
+
+    def add(source, name, kind, outputs_of, **changes):
+        config = hf.AutoConfig.from_pretrained(OUT / source, **changes)
+        reader = (hf.ViTImageProcessor if source == "vit" else hf.PreTrainedTokenizerFast).from_pretrained(OUT / source)
+        folder, model = save(f"{source}-{name}", kind, config, reader)
+        rows = [dict(image=path) for path in photos()] if source == "vit" else [dict(text=text) for text in TEXTS]
+        values = [Image.open(OUT / row["image"]).convert("RGB") if source == "vit" else row["text"] for row in rows]
+        inputs = [reader(value, return_tensors="pt") for value in values]
+        inputs = [{key: one[key] for key in ["input_ids", "pixel_values"] if key in one} for one in inputs]
+        record(folder, rows=rows, vectors=[rounded(outputs_of(model, one)[0]) for one in inputs])
+
+    tokens = lambda model, inputs: model.base_model(**inputs).last_hidden_state
+    mean = lambda model, inputs: tokens(model, inputs).mean(1)
+    logits = lambda model, inputs: model(**inputs).logits
+    probabilities = lambda *given: logits(*given).softmax(1)
+    add("bert", "masked", hf.BertForMaskedLM, mean)
+    add("bert", "pretraining", hf.BertForPreTraining, mean)
+    add("bert", "score", hf.BertForSequenceClassification, logits, id2label={0: "LABEL_0"})
+    add("bert", "regression", hf.BertForSequenceClassification, logits, problem_type="regression")
+    add("bert", "labels", hf.BertForSequenceClassification, lambda *given: logits(*given).sigmoid(), problem_type="multi_label_classification")
+    add("vit", "bare", hf.ViTModel, lambda *given: tokens(*given)[:, 0])
+    for source, family in dict(gpt2="GPT2", llama="Llama", qwen2="Qwen2").items():
+        add(source, "bare", getattr(hf, f"{family}Model"), mean)
+        add(source, "classifier", getattr(hf, f"{family}ForSequenceClassification"), probabilities)
 
 
 hf.logging.set_verbosity_error()
 OUT.mkdir(parents=True, exist_ok=True)
-for make in [bert, sentence_bert, gpt2, llama, qwen2, vit]:
+for make in [bert, sentence_bert, gpt2, llama, qwen2, vit] + ([] if SEED is None else [other_heads]):
     torch.manual_seed(SEED or 0)
     make()
