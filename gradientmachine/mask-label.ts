@@ -44,7 +44,8 @@ export class MaskLabel {
   }
 
   /** The output of a cost that was built `byPixel`, with a row for each image. */
-  byImage({ output, choice, loss }: CostOutput, constant: (values: readonly number[]) => t.Tensor): CostOutput {
+  byImage(ofPixels: CostOutput, constant: (values: readonly number[]) => t.Tensor): CostOutput {
+    const { output, choice } = ofPixels;
     const { size, classes, classWeights } = this;
     const area = t.product(size);
     const rows = output.shape[0] / area;
@@ -54,7 +55,7 @@ export class MaskLabel {
       loss(label) {
         const codes = t.reshape(label.tensor, [rows * area, 1]);
         const tensor = t.max(t.sub(codes, 1), 0);
-        const losses = loss({ ...label, tensor });
+        const losses = ofPixels.loss({ ...label, tensor });
         const weighted = classWeights ? t.mul(losses, pick(constant(classWeights), tensor)) : losses;
         return t.sum(t.reshape(t.where(codes, weighted, 0), [rows, area]), [1]);
       },
