@@ -17,6 +17,7 @@ export { readRows } from "./encode.js";
 export { checkColumnMajor, toLittleEndian, columnMajorReader } from "./formats/arrays.js";
 export { encodingField, isHoldOut, isStream, windowOf, MAX_BAD_ROWS } from "./formats/fields.js";
 export { type Chunk, foldName, type Table } from "./formats/format.js";
+export { isImageName } from "./formats/images.js";
 export { type DataOptions, dataSchema, readChunks } from "./formats/index.js";
 export { countKeys } from "./formats/json.js";
 export { dataName, formatOfName, optionsForEvalFile } from "./formats/eval-files.js";

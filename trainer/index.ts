@@ -14,7 +14,7 @@ export {
 } from "./request.js";
 export { trainAlone } from "./run.js";
 export { isSplit } from "./split.js";
-export { adviceToFitCpu, fitsCpu, planStep, type StepPlan } from "./step-plan.js";
+export { adviceToFitCpu, fitsCpu, type PlannedJob, planStep, type StepPlan } from "./step-plan.js";
 export { Supervisor } from "./supervisor.js";
 
 /** Loads etcd's client only when it is wanted. */

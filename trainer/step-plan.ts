@@ -9,6 +9,8 @@ import { slotsIn } from "./model-state.js";
 import { assignSlices, sliceCapacity, stepRowsOf } from "./pass-plan.js";
 import type { Preparation } from "./preparation.js";
 
+export type PlannedJob = Pick<Preparation, "job" | "data" | "network">;
+
 export interface StepPlan {
   readonly precision: Precision;
   /** The slice's inputs, activations and temporaries. */
@@ -22,7 +24,7 @@ export interface StepPlan {
 }
 
 /** Plans a slice of `rows` at the longest sequence. A precision that the back end lacks is planned as f32. */
-export async function planStep({ job, data, network }: Preparation, rows: number, kind: DeviceKind): Promise<StepPlan> {
+export async function planStep({ job, data, network }: PlannedJob, rows: number, kind: DeviceKind): Promise<StepPlan> {
   const device = await DryRunDevice.open(kind);
   const machine = await GradientMachine.create(network, device);
   const weightBytes = device.peakBytes;
@@ -42,7 +44,7 @@ export async function planStep({ job, data, network }: Preparation, rows: number
 /** The CPU back end has 4 GiB. It also needs offset tables, scratch memory and the programs that score, which no plan of a step has. */
 const USABLE_CPU_BYTES = 0.95 * 2 ** 32;
 
-export function fitsCpu(preparation: Preparation, { bytes }: Pick<StepPlan, "bytes">): boolean {
+export function fitsCpu(preparation: PlannedJob, { bytes }: Pick<StepPlan, "bytes">): boolean {
   // Weights, their gradient, its sum over the slices, and the optimizer's state.
   const copies = 3 + slotsIn(preparation).length;
   return 4 * preparation.network.layout.size * copies + bytes <= USABLE_CPU_BYTES;

@@ -15,13 +15,14 @@ export const imagesSchema = z.strictObject({
 });
 
 /** Kinds that the decoder lacks are here too, so that such a photo is refused and not quietly left out. */
-const imageName = /\.(?:png|jpe?g|jpe|jfif|webp|gif|tiff?|avif|bmp|hei[cf])$/i;
+export const isImageName = (name: string): boolean =>
+  /\.(?:png|jpe?g|jpe|jfif|webp|gif|tiff?|avif|bmp|hei[cf])$/i.test(name);
 
 const CHUNK_ROWS = 1024;
 
 export async function* readImages(root: string): AsyncGenerator<Chunk> {
   const listing = await listFolder(root, (name) => name.startsWith(".") || name === "__MACOSX");
-  const isImage = (path: string): boolean => path === root || imageName.test(path);
+  const isImage = (path: string): boolean => path === root || isImageName(path);
   const files = listing.files.filter(({ path }) => isImage(path));
   if (files.length === 0) throw new UsageError(`${root}: the folder has no images, such as .jpg or .png files`);
 

@@ -2,6 +2,7 @@
 
 import { stat } from "node:fs/promises";
 import { z } from "zod";
+import type { Pretrained } from "../../convert/index.js";
 import {
   checkRereadable,
   countKeys,
@@ -68,20 +69,30 @@ export async function readColumns(
   return { table, warnings };
 }
 
-/** A `label` that is a name in the first row shows that row to be a header. */
+/** A `label` that is a name in the first row shows that row to be a header. `pretrained` is the model that is to read the file. */
 export async function detectFormat(
   file: string,
   label?: string,
   overrides: readonly Override[] = [],
+  pretrained?: Pretrained,
 ): Promise<FileOptions> {
   checkRereadable([file]);
   const own = overrides.filter(({ path }) => path[0] === "data");
   const given = (key: string): unknown => own.findLast(({ path }) => path[1] === key)?.value;
-  const format = given("format") ?? (await guessFormat(file, encodingField.catch(undefined).parse(given("encoding"))));
+  const format =
+    given("format") ??
+    (pretrained && (await formatFor(pretrained, file))) ??
+    (await guessFormat(file, encodingField.catch(undefined).parse(given("encoding"))));
   const job = objectSource(file, { data: { format, train: file } });
   const source = createDocument(file, job, own, z.object({ data: dataSchema })).value.data as FileOptions;
   if (source.header !== undefined || !["csv", "tsv", "xlsx"].includes(source.format)) return source;
   return { ...source, header: hasHeader(await firstChunk(file, { ...source, header: true }), label) };
+}
+
+/** The formats that have no table of their own: a folder of photos, and plain text for a model that writes it. */
+async function formatFor({ body, head }: Pretrained, file: string): Promise<"images" | "text" | undefined> {
+  if ((await stat(file)).isDirectory()) return body.input.name === "image" ? "images" : undefined;
+  return head.type === "nextToken" && /\.txt$/i.test(await dataName(file)) ? "text" : undefined;
 }
 
 async function guessFormat(file: string, encoding?: string): Promise<FileOptions["format"]> {

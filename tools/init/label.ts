@@ -117,3 +117,14 @@ export function imbalanceOf(task: LabelTask): string | undefined {
     `Accuracy hides mistakes in rare classes, so judge by ${sorted.length === 2 ? "auc or f1" : "f1"}`
   );
 }
+
+/** `guess` says how the label was chosen, unless the user named it. */
+export function labelSummary({ label, guess, task }: { label: Field; guess?: string; task: LabelTask }): string {
+  const names = task.type === "classes" ? task.classes.map(({ text }) => describe(text)) : [];
+  const what =
+    task.type === "regression"
+      ? "a number to estimate"
+      : `${names.length} classes: ${[...names.slice(0, 3), ...(names.length > 3 ? ["..."] : [])].join(", ")}`;
+  const how = guess === undefined ? "" : `. It was guessed, ${guess}; --label names another`;
+  return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}`;
+}

@@ -1,10 +1,10 @@
 // The inputs, layers and training that fit a plan. Each kind of column has a branch, and the branches meet in one head.
 
-import { type Column, ColumnFinder, describe, isUsuallyMissing, readingsOf, type Table } from "../../data/index.js";
-import { BEST_COMMENT, capacityFor, type Draft, type JobEntry, type ModelTemplate } from "./draft.js";
+import { type Column, ColumnFinder, isUsuallyMissing, readingsOf, type Table } from "../../data/index.js";
+import { BEST_COMMENT, capacityFor, type Draft, type JobEntry, type ModelTemplate, validationFor } from "./draft.js";
 import { adjacentRuns, type Field, type FieldKind } from "./fields.js";
 import type { ImageColumns } from "./image.js";
-import type { LabelTask } from "./label.js";
+import { labelSummary, type LabelTask } from "./label.js";
 import { falselyMissing, missingExcept } from "./missing-values.js";
 
 /** What a model that predicts one column from the others reads. */
@@ -32,9 +32,6 @@ interface Branch {
   readonly needsHidden?: boolean;
 }
 
-/** Fewer rows leave too few to hold out. */
-const MIN_TO_VALIDATE = 30;
-
 /** With this many rows, a deeper net on piecewise-linear embeddings does better than a small one on plain numbers. */
 const MIN_FOR_DEEP = 2000;
 /** More numbers than this are measurements of one thing, such as a spectrum, and their embeddings would be slow. */
@@ -44,11 +41,9 @@ const isDeep = ({ task, features, image }: JobPlan): boolean =>
   task.rows >= MIN_FOR_DEEP && !image && features.some(({ kind }) => kind === "number");
 
 export function draftTable(plan: JobPlan): Draft {
-  const { rows } = plan.task;
-  const comment = "This share of the training rows is held out, and scored after each pass.";
   return {
     summary: labelSummary(plan),
-    validation: rows < MIN_TO_VALIDATE ? undefined : ["validation", rows < 1000 ? 0.2 : 0.1, comment],
+    validation: validationFor(plan.task.rows),
     warnings: plan.warnings,
     model: (isValidated) => modelOf(plan, isValidated),
   };
@@ -248,16 +243,6 @@ function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
     scaled,
     ...skewed,
   ];
-}
-
-function labelSummary({ label, guess, task }: JobPlan): string {
-  const names = task.type === "classes" ? task.classes.map(({ text }) => describe(text)) : [];
-  const what =
-    task.type === "regression"
-      ? "a number to estimate"
-      : `${names.length} classes: ${[...names.slice(0, 3), ...(names.length > 3 ? ["..."] : [])].join(", ")}`;
-  const how = guess === undefined ? "" : `. It was guessed, ${guess}; --label names another`;
-  return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}`;
 }
 
 function headOf(plan: JobPlan, branches: readonly Branch[]): JobEntry[] {

@@ -1,6 +1,7 @@
 // Looks at a data file, and decides what a job for it reads, predicts and leaves out.
 
 import { range } from "../../compute/index.js";
+import { readPretrained } from "../../convert/index.js";
 import { checkRereadable, ColumnFinder, describe, optionsForEvalFile, type Table } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import type { Override } from "../../job/index.js";
@@ -9,6 +10,7 @@ import { detectFormat, type FileOptions, readColumns } from "./detect-format.js"
 import type { Draft } from "./draft.js";
 import { type Field, fieldsOf, whyUnusable } from "./fields.js";
 import { type FileProfile, profileFile } from "./file-profile.js";
+import { draftFineTuning, type FineTuningRequest } from "./fine-tuning/draft.js";
 import { draftForecast, isOneSeries } from "./forecast.js";
 import { findImage } from "./image.js";
 import { guessLabel, imbalanceOf, type LabelTask, taskOf } from "./label.js";
@@ -18,10 +20,9 @@ import { draftTable, type JobPlan } from "./model.js";
 import { draftRetrieval, findLog } from "./retrieval.js";
 import { summaryRowsIn } from "./summary-rows.js";
 
-export interface InitRequest {
-  readonly file: string;
-  /** A column's name or number. */
-  readonly label?: string;
+export interface InitRequest extends FineTuningRequest {
+  /** A Hugging Face folder, to fine-tune. */
+  readonly from?: string;
   /** The columns of a log, for retrieval. */
   readonly user?: string;
   readonly item?: string;
@@ -51,8 +52,11 @@ const MAX_MISSING_TEXTS = 1000;
 export async function planJob(request: InitRequest): Promise<FilePlan> {
   const { file, label: named, horizon, test, overrides = [] } = request;
   if (test !== undefined) checkRereadable([test]);
-  let source = await detectFormat(file, named ?? request.item, overrides);
-  const { table, warnings: rare } = await readColumns(file, source, named ?? request.item);
+  const setting = (key: string): unknown => overrides.findLast(({ path }) => path.join(".") === key)?.value;
+  const pretrained = request.from === undefined ? undefined : await readPretrained(request.from);
+  const known = named ?? request.item ?? request.completion ?? request.pair ?? request.text ?? request.image;
+  let source = await detectFormat(file, known, overrides, pretrained);
+  const { table, warnings: rare } = await readColumns(file, source, known);
   const given = named === undefined ? undefined : new ColumnFinder(table).find(named);
   const skipped: string[] = [];
   /** Profiles the file again if there are rows to leave out, unless the user has said which. */
@@ -70,9 +74,6 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
   const { columns } = new ColumnFinder(table).save(all);
   const train = await withoutSummaries(() => profileFile(file, source, columns, () => all));
   const fields = fieldsOf(train, source.format === "libsvm");
-  if (fields.length < 2)
-    throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
-
   const planOf = (draft: Draft): FilePlan => ({
     source,
     table: train.table,
@@ -80,6 +81,10 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
     skipped: skipped.slice(0, MAX_WARNINGS),
     draft,
   });
+  if (pretrained) return planOf(draftFineTuning(pretrained, train, fields, request, setting));
+  if (fields.length < 2)
+    throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
+
   const [user, item] = [request.user, request.item].map((name) =>
     name === undefined ? undefined : fields[new ColumnFinder(table).find(name)],
   );
@@ -90,8 +95,7 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
   const { field: label, why: guess } =
     given === undefined ? guessLabel(file, fields) : { field: fields[given] ?? fields[0], why: undefined };
   const image = findImage(fields.filter((field) => field !== label));
-  const lookalikes = overrides.findLast(({ path }) => path.join(".") === "inputs.label.lookalikes")?.value;
-  const task = taskOf(file, label, image !== undefined, lookalikes);
+  const task = taskOf(file, label, image !== undefined, setting("inputs.label.lookalikes"));
   const pixels = new Set(image?.fields);
   const others = fields.filter((field) => field !== label && !pixels.has(field));
   const { features, warnings } = chooseFeatures(others, label, task);

@@ -6,7 +6,7 @@ import { type Encoding, loadData, MAX_BAD_ROWS } from "../../data/index.js";
 import { refuseUrl, UsageError } from "../../files/index.js";
 import { type Constraint, evaluatorOf } from "../../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, type Job, loadJob, type Override, resolveOverrides } from "../../job/index.js";
-import type { JobEntry } from "./draft.js";
+import { type Draft, type JobEntry, type PathWriter, Section } from "./draft.js";
 import { type FilePlan, type InitRequest, planJob } from "./plan.js";
 
 interface JobTemplate {
@@ -22,6 +22,7 @@ const WIDTH = 120;
 interface DryRun {
   readonly validation?: JobEntry;
   readonly badRows: readonly string[];
+  readonly draft: Draft;
 }
 
 /** The job's paths start at the folder of `jobFile`, which the caller writes. */
@@ -30,8 +31,8 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
   const plan = await planJob(request);
   const { overrides = [] } = request;
   async function tryWith(validation?: JobEntry): Promise<DryRun> {
-    const job = documentOf(plan, request, jobFile, { validation, badRows: [] }).toJS() as object;
-    return { validation, badRows: await findBadRows(job, jobFile, overrides) };
+    const job = documentOf(plan, request, jobFile, { validation, badRows: [], draft: plan.draft }).toJS() as object;
+    return { validation, ...(await tryLoading(plan.draft, job, jobFile, overrides)) };
   }
   // The rows that are held out may be the only ones with a rare class, or with a number in some column.
   const validation = isFollowed(request) ? undefined : plan.draft.validation;
@@ -46,9 +47,9 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
     else if (document.hasIn(path)) document.deleteIn(path);
   }
   return {
-    text: document.toString({ lineWidth: WIDTH, flowCollectionPadding: true }),
-    notes: [fileSummary(plan), ...(plan.table.notes ?? []), plan.draft.summary],
-    warnings: [...skippedIn(dryRun), ...plan.skipped, ...Object.values(plan.draft.warnings).flat()],
+    text: document.toString({ lineWidth: plan.draft.isUnwrapped ? 0 : WIDTH, flowCollectionPadding: true }),
+    notes: [fileSummary(plan), ...(plan.table.notes ?? []), dryRun.draft.summary],
+    warnings: [...skippedIn(dryRun), ...plan.skipped, ...Object.values(dryRun.draft.warnings).flat()],
   };
 }
 
@@ -59,7 +60,8 @@ const isFollowed = ({ overrides = [] }: InitRequest): boolean =>
 function forStream(entry: JobEntry): JobEntry {
   const [key, value] = entry;
   if (key === "train") return [key, { batchSize: (value as { batchSize?: number }).batchSize }];
-  if (key === "optimizer") return [key, { ...(value as object), schedule: undefined, average: undefined }];
+  const mapping = value instanceof Section ? Object.fromEntries(value.entries) : (value as object);
+  if (key === "optimizer") return [key, { ...mapping, schedule: undefined, average: undefined }];
   if (key !== "evaluators") return entry;
   return [key, (value as Job["evaluators"]).filter((one) => evaluatorOf(one).definition.observe !== undefined)];
 }
@@ -70,13 +72,14 @@ function skippedIn({ badRows: { length, 0: first } }: DryRun): string[] {
 }
 
 function documentOf(plan: FilePlan, request: InitRequest, jobFile: string, dryRun: DryRun): Document {
-  const { inputs, layers, rest } = plan.draft.model(dryRun.validation !== undefined);
+  const pathTo: PathWriter = (path) => relative(dirname(jobFile), path).replaceAll(sep, "/") || ".";
+  const { inputs, layers, rest } = dryRun.draft.model(dryRun.validation !== undefined, pathTo);
   const document = new Document();
   const warn = (warnings: readonly string[]): string[] => warnings.map((warning) => `Warning: ${warning}.`);
 
   function pairOf([key, value, ...comments]: JobEntry): Pair {
-    const pair = document.createPair<Scalar>(key, value);
-    if (isCollection(pair.value) && !(value instanceof YAMLMap)) pair.value.flow = true;
+    const pair = document.createPair<Scalar>(key, value instanceof Section ? blockOf(value.entries) : value);
+    if (isCollection(pair.value) && !(value instanceof Section)) pair.value.flow = true;
     if (comments.length > 0) pair.key.commentBefore = comments.flatMap(wrapped).join("\n");
     return pair;
   }
@@ -85,9 +88,9 @@ function documentOf(plan: FilePlan, request: InitRequest, jobFile: string, dryRu
 
   document.commentBefore = " A first job from scull init. Check its guesses before you trust its scores.";
   document.contents = blockOf([
-    ["data", blockOf(dataOf(plan, request, dirname(jobFile), dryRun)), ...warn(plan.skipped)],
-    ["inputs", blockOf(inputs), ...warn(plan.draft.warnings.inputs)],
-    ["layers", blockOf(layers)],
+    ["data", new Section(dataOf(plan, request, pathTo, dryRun)), ...warn(plan.skipped)],
+    ["inputs", new Section(inputs), ...warn(plan.draft.warnings.inputs)],
+    ["layers", new Section(layers)],
     ...(isFollowed(request) ? rest.map(forStream) : rest),
   ]);
   return document;
@@ -105,9 +108,8 @@ function fileSummary({ source: { format, header }, table, rows }: FilePlan): str
   return `Read ${rows} rows${columns}, as ${format}${named}`;
 }
 
-function dataOf(plan: FilePlan, { file, test }: InitRequest, folder: string, dryRun: DryRun): JobEntry[] {
+function dataOf(plan: FilePlan, { file, test }: InitRequest, pathTo: PathWriter, dryRun: DryRun): JobEntry[] {
   const { format, header, skip } = plan.source;
-  const pathTo = (path: string): string => relative(folder, path).replaceAll(sep, "/") || ".";
   const entries: JobEntry[] = [
     ["format", format],
     ["header", header, ...(header ? [] : ["The first row looks like data, so columns go by their numbers, from 0."])],
@@ -121,8 +123,8 @@ function dataOf(plan: FilePlan, { file, test }: InitRequest, folder: string, dry
   return entries.filter(([, value]) => value !== undefined);
 }
 
-/** Loads the data, so that the job is known to start, and returns a message for each row that training would skip. */
-async function findBadRows(job: object, jobFile: string, overrides: readonly Override[]): Promise<readonly string[]> {
+/** Loads the data, so that the job is known to start, for the rows that training would skip and the memory it takes. */
+async function tryLoading(draft: Draft, job: object, jobFile: string, overrides: readonly Override[]): Promise<DryRun> {
   const document = await loadJob(jobFile, overrides, job);
   const { data, inputs, train } = document.value;
   const constrain = (encoding: Encoding): Constraint[] => buildJobNetwork(document, encoding).constraints;
@@ -130,7 +132,9 @@ async function findBadRows(job: object, jobFile: string, overrides: readonly Ove
   try {
     const loaded = await loadData(spec, { seed: train.seed, uses: inputRoles(document.value), constrain });
     await loaded.close();
-    return loaded.badRows;
+    const network = buildJobNetwork(document, loaded.encoding);
+    const fitted = await draft.fit?.({ job: document.value, data: loaded, network });
+    return { badRows: loaded.badRows, draft: fitted ?? draft };
   } catch (error) {
     if (error instanceof UsageError && /\bset (?:data|inputs)\./.test(error.message))
       error.message += "\nGive that to scull init as --set KEY=VALUE";
