@@ -40,7 +40,8 @@ export {
 export { type Conversion, type StoredPart, storedParts, toStored } from "./weights/conversion.js";
 export { parseSettings, readSettings, readSettingsFiles } from "./weights/huggingface.js";
 export { NameMap } from "./weights/name-map.js";
-export { type LazyTensor, lazyTensor, readChunks } from "./weights/state-dict.js";
+export { adapterMatrices, mergedTensor } from "./weights/merged.js";
+export { computedTensor, type LazyTensor, lazyTensor, readChunks, readValues } from "./weights/state-dict.js";
 export { tensorSpecs } from "./weights/match.js";
 export { openHuggingFaceFolder, openWeights } from "./weights/open.js";
 export { expectedShape, isHashed, tensorName } from "./weights/specs.js";

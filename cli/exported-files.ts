@@ -1,7 +1,7 @@
 // The exports that are several files, and so never go to standard output.
 
 import type { RowBits } from "../checkpoint/index.js";
-import { onnx, writeNpyFolder, writeQuantizedModel } from "../convert/index.js";
+import { onnx, writeHuggingFaceFolder, writeNpyFolder, writeQuantizedModel } from "../convert/index.js";
 import { UsageError } from "../files/index.js";
 import { formatBytes, plural } from "../util/index.js";
 import { refuseExisting, writeOutFile } from "./out-file.js";
@@ -12,6 +12,7 @@ export interface ExportRequest {
   readonly overwrite?: boolean;
   readonly names?: boolean;
   readonly bits?: RowBits;
+  readonly adapter?: boolean;
   readonly module?: string;
 }
 
@@ -46,5 +47,13 @@ export async function exportQuantized({ dir, out, bits, module }: ExportRequest)
   if (bits === undefined || out === undefined) throw new UsageError("--format scull needs --bits and --out");
   const { bytesBefore, bytesAfter, notes } = await writeQuantizedModel(dir, out, bits, module);
   console.log(`Wrote ${out}, whose rows take ${formatBytes(bytesAfter)} in place of ${formatBytes(bytesBefore)}`);
+  return { notes };
+}
+
+export async function exportHuggingFace({ dir, out, overwrite, adapter, module }: ExportRequest): Promise<Exported> {
+  if (out === undefined) throw new UsageError("--format huggingface needs --out, the folder to write");
+  refuseExisting({ out, overwrite });
+  const { className, notes } = await writeHuggingFaceFolder(dir, out, { isAdapter: adapter, module });
+  console.log(`Wrote ${out}, a ${adapter ? `PEFT adapter for a ${className}` : className}`);
   return { notes };
 }

@@ -1,3 +1,4 @@
+export { writeHuggingFaceFolder } from "./huggingface/export/write.js";
 export type { Head } from "./huggingface/heads.js";
 export { importHuggingFace } from "./huggingface/import.js";
 export { modelOf, namesOf, type PretrainedModel } from "./huggingface/model.js";

@@ -69,7 +69,7 @@ export { joinsOfRecords, withoutReshaping } from "./joins.js";
 export { limits } from "./limits.js";
 export { loadData, type LoadedData } from "./load.js";
 export { encodePrompts, type PromptFormat, promptFormatOf } from "./prompts.js";
-export type { Detokenizer } from "./tokenizer/tokenizer.js";
+export { type Detokenizer, tokenizerOf } from "./tokenizer/tokenizer.js";
 export type { RowSelection } from "./read.js";
 export { type ColumnUse, RecordEncoder } from "./records.js";
 export {

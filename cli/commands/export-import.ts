@@ -6,7 +6,8 @@ import { importHuggingFace, importWeights, importXgboost, toXgboost } from "../.
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
-import { type Exported, exportNpy, exportOnnx, exportQuantized, type ExportRequest } from "../exported-files.js";
+import { exportHuggingFace, exportNpy, exportOnnx, exportQuantized } from "../exported-files.js";
+import type { Exported, ExportRequest } from "../exported-files.js";
 import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
@@ -14,6 +15,7 @@ import { weightsAsCsv } from "../weights.js";
 const exporters = {
   onnx: exportOnnx,
   npy: exportNpy,
+  huggingface: exportHuggingFace,
   scull: exportQuantized,
   async xgboost({ dir, out, module, names = true }) {
     if (out !== undefined && /\.ubj$/i.test(out))
@@ -41,6 +43,7 @@ const exportFlags = {
     ...formatFlag(
       exporters,
       "onnx: a graph, and JSON that describes its inputs. npy: a folder with a file for each tensor. " +
+        "huggingface: a folder for transformers, of a model that began as one. " +
         "scull: a folder to serve, with smaller tables. " +
         "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV",
     ),
@@ -54,6 +57,7 @@ const exportFlags = {
   bits: flag("bits", "For --format scull: 8 or 16 bits for each value of the tables' rows", "8 or 16", (text) =>
     ([8, 16] as const).find((bits) => String(bits) === text),
   ),
+  adapter: { type: "boolean", describe: "For --format huggingface: the LoRA adapter alone, as PEFT saves one" },
   module: moduleFlag,
   names: {
     type: "boolean",
@@ -70,12 +74,14 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
       .options(exportFlags)
       .example("$0 export run --format onnx --out model.onnx", "")
       .example("$0 export run --format npy --out tensors", "")
+      .example("$0 export run --format huggingface --out tuned", "")
       .example("$0 export run --format scull --bits 8 --out small", "")
       .example("$0 export run --format xgboost --out model.json", "")
       .example("$0 export run --format weights --out weights.csv", ""),
   async handler(flags) {
     if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
     if (flags.bits !== undefined && flags.format !== "scull") throw new UsageError("--bits is for --format scull");
+    if (flags.adapter && flags.format !== "huggingface") throw new UsageError("--adapter is for --format huggingface");
     refuseExisting(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
     if (text) await writeResult(flags.out, text);

@@ -60,7 +60,7 @@ export function noteGenerationSettings(settings: Settings): void {
 }
 
 /** By Pillow's numbers. */
-const FILTERS = ["nearest", "lanczos", "bilinear", "bicubic"] as const;
+export const PILLOW_FILTERS = ["nearest", "lanczos", "bilinear", "bicubic"] as const;
 const perChannel = z.union([z.number(), z.array(z.number())]).nullish();
 
 const processorSchema = z.object({
@@ -99,7 +99,7 @@ export function imageInput(settings: Settings, { size, channels }: InputOf<"imag
     size,
     channels,
     fit: "stretch",
-    resample: FILTERS[config.resample],
+    resample: PILLOW_FILTERS[config.resample],
     mean: scaled(config.do_normalize ? (config.image_mean ?? 0.5) : 0),
     deviation: scaled(config.do_normalize ? (config.image_std ?? 0.5) : 1),
   };

@@ -22,7 +22,7 @@ export interface PretrainedModel {
   readonly lora: { targets: string[]; train: string[]; parameters: Parameters };
 }
 
-const LANGUAGE_HEAD = "lm_head";
+export const LANGUAGE_HEAD = "lm_head";
 
 /** `input` is the job's name for the input that the body reads. */
 export function modelOf(
@@ -34,12 +34,10 @@ export function modelOf(
   const init = initOf(pretrained, head);
   if (head.type === "nextToken" && (!body.language || init.fresh.length > 0))
     throw new UsageError(`${folder}: this ${pretrained.family} checkpoint has no head that predicts the next token`);
-  const pooling = head.type === "vectors" ? poolingLayers(head, Object.keys(body.layers).at(-1)!) : {};
   const isTied = head.type === "nextToken" && body.language!.isTied;
   const trainsHead = head.type === "classes" || head.type === "numbers";
   return {
-    blocks: { layer: { layers: body.block }, body: { layers: { ...body.layers, ...pooling } } },
-    layers: { body: { type: "block", block: "body", input }, ...headLayers(body, head) },
+    ...layersOf(body, head, input),
     parameters: isTied ? { "head.weight": { sameAs: "body.words.weight" } } : {},
     init,
     lora: {
@@ -47,6 +45,14 @@ export function modelOf(
       train: trainsHead ? [...new Set([...init.fresh, "head"])] : [],
       parameters: sharedAdapters(body),
     },
+  };
+}
+
+export function layersOf(body: Body, head: Head, input: string): Pick<PretrainedModel, "blocks" | "layers"> {
+  const pooling = head.type === "vectors" ? poolingLayers(head, Object.keys(body.layers).at(-1)!) : {};
+  return {
+    blocks: { layer: { layers: body.block }, body: { layers: { ...body.layers, ...pooling } } },
+    layers: { body: { type: "block", block: "body", input }, ...headLayers(body, head) },
   };
 }
 

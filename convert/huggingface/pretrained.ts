@@ -49,6 +49,13 @@ function architectureIn(settings: Settings): Architecture {
 export const architectureOf = (source: string, files: Readonly<Record<string, string>>): Architecture =>
   architectureIn(new Settings(source, files));
 
+/** transformers' class for a family's model with this head. */
+export function classNameOf(family: FamilyName, { type }: Head): string {
+  const kind = { classes: "classifier", numbers: "classifier", vectors: "body", nextToken: "language" }[type];
+  const { architectures }: Family = families[family];
+  return Object.keys(architectures).find((name) => architectures[name] === kind)!;
+}
+
 /** Refuses a folder whose weights cannot be opened, or that has a setting which scull does not implement. */
 export async function readPretrained(folder: string): Promise<Pretrained> {
   const weights = await openHuggingFaceFolder(folder);

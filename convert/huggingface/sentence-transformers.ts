@@ -14,6 +14,8 @@ export interface Pooling {
 const MODULES_FILE = "modules.json";
 const STAGES = ["Transformer", "Pooling", "Normalize"];
 const MODES = { cls: "first", max: "max", mean: "mean", lasttoken: "last" } as const;
+/** The order in which sentence-transformers joins several. */
+export const POOLING_ORDER = Object.values(MODES);
 
 const modulesSchema = z.array(z.object({ type: z.string(), path: z.string() }));
 const modeSchema = z.enum(["cls", "max", "mean", "lasttoken"]);
@@ -75,3 +77,31 @@ export function poolingIn(settings: Settings): Pooling | undefined {
 /** The tokens to which sentence-transformers cuts a text, if the folder says. */
 export const sentenceLengthIn = (settings: Settings): number | undefined =>
   settings.read("sentence_bert_config.json", bodySchema).max_seq_length ?? undefined;
+
+/** The JSON of each file, by its path, with which sentence-transformers pools tokens of this `size` so. */
+export function sentenceFilesFor(
+  { modes, normalize }: Pooling,
+  size: number,
+  maxLength: number | undefined,
+  earlier: Settings,
+): Record<string, unknown> {
+  const modules = STAGES.slice(0, normalize ? 3 : 2).map((stage, idx) => ({
+    idx,
+    name: String(idx),
+    path: idx === 0 ? "" : `${idx}_${stage}`,
+    type: `sentence_transformers.models.${stage}`,
+  }));
+  const file = "config_sentence_transformers.json";
+  return {
+    [MODULES_FILE]: modules,
+    [posix.join(modules[1].path, "config.json")]: {
+      word_embedding_dimension: size,
+      pooling_mode_cls_token: modes.includes("first"),
+      pooling_mode_max_tokens: modes.includes("max"),
+      pooling_mode_mean_tokens: modes.includes("mean"),
+      pooling_mode_lasttoken: modes.includes("last"),
+    },
+    "sentence_bert_config.json": { max_seq_length: maxLength ?? null, do_lower_case: false },
+    ...(earlier.has(file) && { [file]: earlier.read(file, z.unknown()) }),
+  };
+}

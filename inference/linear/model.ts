@@ -1,6 +1,6 @@
 // A saved model that is one fc layer, read on the host as a weight for each feature of the data as files hold it.
 
-import { concatChunks, type RunMetadata } from "../../checkpoint/index.js";
+import { mergedTensor, readValues, type RunMetadata } from "../../checkpoint/index.js";
 import { range } from "../../compute/index.js";
 import { tokenNamesOf } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
@@ -48,10 +48,12 @@ export function loadLinearModel(path: string, module?: string): Promise<LinearMo
   return withSavedModel(path, module, async ({ metadata, tensors }, network) => {
     const reason = whyNotLinear(metadata.job, network);
     if (reason) throw new UsageError(`${path}: expected a linear model, one fc layer of numbers, but ${reason}`);
+    const [layer] = Object.keys(metadata.job.layers);
     const vectors = new Map<string, Float32Array>();
-    for (const { name } of [...network.parameters, ...network.buffers])
-      vectors.set(name.split(".").at(-1)!, await concatChunks(tensors.chunks(name)));
-    const [groups, features] = network.parameters[0].shape;
+    for (const part of ["weight", "bias", "base_margin"])
+      if (tensors.tensors.has(`${layer}.${part}`))
+        vectors.set(part, await readValues(mergedTensor(tensors, network, `${layer}.${part}`)));
+    const [groups, features] = tensors.tensors.get(`${layer}.weight`)!.shape;
     const ranges = featureRanges(metadata, network);
     const weights = new Float64Array(vectors.get("weight")!);
     const bias = new Float64Array(groups);

@@ -41,6 +41,7 @@ const runsNamed = async (variable: string, ...args: string[]): Promise<boolean> 
 
 /** Importing PyTorch would take seconds, so its modules are only looked for. */
 const FIND_MODULES = "import importlib.util, sys; sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))";
+const PYTORCH_MODULES = ["torch", "torchvision", "safetensors", "onnx", "tensorboard", "peft", "sentence_transformers"];
 
 const plainDriver = process.env.SCULL_TEST_PLAIN_ICD;
 
@@ -49,8 +50,7 @@ const finders = {
   plainWebGpu: async () => Boolean(plainDriver) && hasAdapter({ VK_DRIVER_FILES: plainDriver }),
   compiler: () => runs("cc", "--version"),
   xgboost: () => runsNamed("SCULL_TEST_XGBOOST", "-c", "import xgboost"),
-  pytorch: () =>
-    runsNamed("SCULL_TEST_PYTORCH", "-c", FIND_MODULES, "torch", "torchvision", "safetensors", "onnx", "tensorboard"),
+  pytorch: () => runsNamed("SCULL_TEST_PYTORCH", "-c", FIND_MODULES, ...PYTORCH_MODULES),
   chromium: () => runsNamed("SCULL_TEST_CHROMIUM", "--version"),
   etcd: () => runs("etcd", "--version"),
   mounts: () => runs("unshare", "--mount", "true"),

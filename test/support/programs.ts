@@ -47,7 +47,7 @@ export const describeWithXgboost: Describe = describeWith(
 );
 
 export const describeWithPytorch: Describe = describeWith(
-  "a Python with PyTorch, torchvision, safetensors, onnx and TensorBoard, named in SCULL_TEST_PYTORCH",
+  "a Python with PyTorch, torchvision, safetensors, onnx, TensorBoard, PEFT and sentence-transformers, named in SCULL_TEST_PYTORCH",
   pytorch,
 );
 

@@ -66,6 +66,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       "layers.*.down": `${stored}.output.dense`,
       "layers.*.norm2": `${stored}.output.LayerNorm`,
     },
+    poolerSize: size,
     targets: ["query", "value"],
     classifier: {
       layers: {

@@ -32,12 +32,14 @@ export interface Body {
     readonly name: string;
     readonly bias: boolean;
   };
+  /** The outputs of `pooler.dense`, if transformers' class with no head has that. */
+  readonly poolerSize?: number;
   /** For a causal model: whether its head is its table, the layer `words`. */
   readonly language?: { readonly isTied: boolean };
 }
 
 export interface Family {
-  /** The kind of head for each class that `architectures` may name. A body's head, if it has one, is left out. */
+  /** The kind of head for each class that `architectures` may name. A body's head, if it has one, is left out. Exports take the first of a kind. */
   readonly architectures: Readonly<Record<string, "body" | "classifier" | "language">>;
   /** Checks a config.json, and turns it into layers. */
   readonly schema: z.ZodType<Body>;

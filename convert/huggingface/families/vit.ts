@@ -19,6 +19,7 @@ const configSchema = z.object({
   image_size: sidesSchema.default(224),
   patch_size: sidesSchema.default(16),
   num_channels: z.literal([1, 3]).default(3),
+  pooler_output_size: count.nullish(),
   qkv_bias: z.boolean().default(true),
 });
 
@@ -69,6 +70,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       "layers.*.down": `${stored}.output.dense`,
       norm: "layernorm",
     },
+    poolerSize: config.pooler_output_size ?? size,
     targets: ["query", "value"],
     classifier: { layers: { first: { type: "sequencePool", mode: "first" } }, name: "classifier", bias: true },
   };

@@ -1,0 +1,112 @@
+// The files that describe an exported checkpoint: those that it began with, changed to fit the model as it is now.
+
+import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import type { RunMetadata } from "../../../checkpoint/index.js";
+import { type Encoding, type InputOptions, tokenizerFilesOf, tokenizerOf } from "../../../data/index.js";
+import type { Head } from "../heads.js";
+import { PILLOW_FILTERS } from "../inputs.js";
+import { classNameOf } from "../pretrained.js";
+import { sentenceFilesFor } from "../sentence-transformers.js";
+import { Settings } from "../settings.js";
+import type { Checkpoint } from "./checkpoint.js";
+
+type Json = Record<string, unknown>;
+type TextEncoding = Extract<Encoding[string], { type: "subwords" }>;
+
+export interface ExportedSettings {
+  /** The text of each file, by its path in the folder. */
+  readonly files: Record<string, string>;
+  readonly notes: readonly string[];
+}
+
+export const jsonText = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`;
+
+export function settingsOf(
+  checkpoint: Checkpoint,
+  { pretrained, job, encoding }: RunMetadata<"model">,
+): ExportedSettings {
+  const { head, input, original } = checkpoint;
+  const options = job.inputs[input];
+  const own = encoding[input];
+  const tokenizerFiles = own.type === "subwords" ? tokenizerFilesOf(own) : {};
+  const settings = new Settings("", { ...pretrained!.files, ...tokenizerFiles });
+  const read = (name: string): Json => settings.read(name, z.record(z.string(), z.unknown()));
+  const config = configOf(checkpoint, read("config.json"));
+  const values: Record<string, unknown> = { "config.json": config };
+  const notes: string[] = [];
+
+  if (options.type === "image") {
+    values["preprocessor_config.json"] = processorOf(options);
+    if (head.type === "vectors")
+      notes.push(`transformers gives a vector for each token, which the model pools by ${head.modes.join(", ")}`);
+    if (options.fit !== "stretch" || !options.resample)
+      notes.push(
+        "transformers stretches a photo to the model's size with Pillow, so one of another size gives other pixels " +
+          `than inputs.${input} does, unless that has fit: stretch and a resample`,
+      );
+  } else if (own.type === "subwords" && options.type === "subwords") {
+    const { maxLength } = options;
+    if (head.type === "nextToken")
+      values["generation_config.json"] = generationOf(own, config, read("generation_config.json"));
+    else if (maxLength)
+      values["tokenizer_config.json"] = { ...read("tokenizer_config.json"), model_max_length: maxLength };
+    // A decoder's classifier finds each text's last token by this id, and refuses a batch without it.
+    if (head.type === "classes" || head.type === "numbers")
+      config.pad_token_id = tokenizerOf(own.files).padding ?? config.pad_token_id ?? own.ends.at(0);
+    if (head.type === "vectors") Object.assign(values, sentenceFilesFor(head, original.body.size, maxLength, settings));
+  }
+  const texts = Object.entries(values).map(([name, value]) => [name, jsonText(value)] as const);
+  return { files: { ...tokenizerFiles, ...Object.fromEntries(texts) }, notes };
+}
+
+function configOf({ original, head, isTied }: Checkpoint, earlier: Json): Json {
+  const { id2label: _labels, label2id: _ids, num_labels: _count, problem_type: _problem, ...headless } = earlier;
+  return {
+    // Classes of one name were told apart on import, so a head that is as it was keeps its own.
+    ...(isDeepStrictEqual(head, original.head) ? earlier : { ...headless, ...labelsOf(head) }),
+    architectures: [classNameOf(original.family, head)],
+    ...(head.type === "nextToken" && { tie_word_embeddings: isTied }),
+    // Older versions of transformers know only the second key.
+    dtype: "float32",
+    torch_dtype: "float32",
+  };
+}
+
+function labelsOf(head: Head): Json {
+  if (head.type !== "classes" && head.type !== "numbers") return {};
+  const names = head.type === "classes" ? head.classes : Array.from({ length: head.size }, (_, id) => `LABEL_${id}`);
+  return {
+    id2label: Object.fromEntries(names.entries()),
+    label2id: Object.fromEntries(names.map((name, id) => [name, id])),
+    problem_type: head.type === "numbers" ? "regression" : `${head.multiple ? "multi" : "single"}_label_classification`,
+  };
+}
+
+function generationOf({ ends }: TextEncoding, { bos_token_id, pad_token_id }: Json, earlier: Json): Json {
+  const { _from_model_config: _, ...kept } = earlier;
+  return { bos_token_id, pad_token_id, ...kept, eos_token_id: ends.length > 1 ? ends : ends.at(0) };
+}
+
+function processorOf({
+  channels,
+  size,
+  resample = "lanczos",
+  mean = 0,
+  deviation = 1,
+}: InputOptions & { type: "image" }): Json {
+  const [height, width] = typeof size === "number" ? [size, size] : size;
+  const byChannel = (given: number | number[]): number[] =>
+    Array.isArray(given) ? given : Array<number>(channels).fill(given);
+  return {
+    image_processor_type: "ViTImageProcessor",
+    do_resize: true,
+    size: { height, width },
+    resample: PILLOW_FILTERS.indexOf(resample),
+    do_rescale: true,
+    rescale_factor: 1 / 255,
+    do_normalize: true,
+    image_mean: byChannel(mean),
+    image_std: byChannel(deviation),
+  };
+}

@@ -1,0 +1,63 @@
+// What an export to Hugging Face's format holds, and which models it refuses.
+import { existsSync, readdirSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, expect, test } from "vitest";
+import { Workspace } from "../../../support/cli.js";
+import { runHere } from "../../../support/here.js";
+import { heartFiles, trainHere } from "../../../support/runs.js";
+import { FIXTURES, imported, readJson, weightsIn } from "../support.js";
+import { CLASSES, exportOf, tune } from "./support.js";
+
+const work = new Workspace(heartFiles);
+
+test.for(["bert", "gpt2", "llama", "qwen2", "vit"])("%s comes back as it was imported, in f32", async (name) => {
+  const { run } = await imported(join(FIXTURES, name));
+  const config = readJson(FIXTURES, name, "config.json");
+  expect((await exportOf(work, run, name)).stdout).toBe(`Wrote ${name}, a ${config.architectures[0]}\n`);
+  expect(await weightsIn(work.path(name))).toEqual(await weightsIn(join(FIXTURES, name)));
+  expect(readJson(work.path(name, "config.json"))).toMatchObject({ ...config, dtype: "float32" });
+});
+
+beforeAll(() => tune(work, "adapted", { from: "bert", head: { type: "classes", classes: CLASSES }, lora: {} }));
+
+test("an adapter names its targets and its head, and replaces only an earlier export", async () => {
+  await exportOf(work, "adapted", "out");
+  expect((await exportOf(work, "adapted", "out", "--adapter")).refusal).toContain("Give --overwrite");
+  await exportOf(work, "adapted", "out", "--adapter", "--overwrite");
+  expect(readdirSync(work.path("out")).filter((name) => name.includes("model"))).toEqual(["adapter_model.safetensors"]);
+  expect(readJson(work.path("out", "adapter_config.json"))).toMatchObject({
+    base_model_name_or_path: "bert",
+    task_type: "SEQ_CLS",
+    r: 2,
+    lora_alpha: 3,
+    target_modules: ["query", "value"],
+    modules_to_save: ["classifier"],
+  });
+  expect(readJson(work.path("out", "config.json")).id2label).toEqual({ ...CLASSES });
+  work.write("out/README.md", "Mine");
+  expect((await exportOf(work, "adapted", "out", "--overwrite")).refusal).toContain("holds README.md");
+  expect((await exportOf(work, "adapted", "adapted", "--overwrite")).refusal).toContain("which no export wrote");
+});
+
+test.for([
+  [
+    "blocks.layer.layers.up.activation=relu",
+    'layer body.layers.0.up has activation "relu", but the config describes "gelu"',
+  ],
+  ["blocks.layer.layers.sum2.input=[input, drop2]", "describes a layer of type layerNorm where the model has"],
+  ["layers.first.mode=mean", 'layer first has mode "mean"'],
+  ["layers.drop={type: rowL2Norm}", "describes a layer of type fc where the model has layer drop, of type rowL2Norm"],
+])("a model with %s is refused", async ([change, reason]) => {
+  const { run } = await imported(join(FIXTURES, "bert"), change);
+  expect((await exportOf(work, run, "changed")).refusal).toContain(reason);
+  expect(existsSync(work.path("changed"))).toBe(false);
+});
+
+test("so are a model of no family, and --adapter where there is none", async () => {
+  await trainHere(work, "own", { job: "linear.yaml" });
+  expect((await exportOf(work, "own", "none")).refusal).toContain("did not start from a Hugging Face folder");
+  const { run } = await imported(join(FIXTURES, "gpt2"), "blocks.layer.layers.drop1.rate=0.5");
+  expect((await exportOf(work, run, "none", "--adapter")).refusal).toContain("export it without --adapter");
+  const { refusal } = await runHere(work.path(), ["export", "adapted", "--format", "npy", "--adapter"]);
+  expect(refusal).toBe("--adapter is for --format huggingface");
+});
