@@ -148,13 +148,11 @@ function finiteSource(
 
 /** Some of the machine's buffers, to save. */
 export const currentBuffers = (
-  { buffers, device }: GradientMachine,
+  machine: GradientMachine,
   specs: readonly TensorSpec[],
   step: number,
 ): TensorSource<Float32Array>[] =>
-  specs.map(({ name, shape }) =>
-    finiteSource(step, name, shape, 0, ({ offset, size }) => device.read(buffers.get(name)!, offset, size)),
-  );
+  specs.map(({ name, shape }) => finiteSource(step, name, shape, 0, (span) => machine.readBuffer(name, span)));
 
 /**
  * The dense tensors that change: the running statistics, and its weights or else the `optimizer`'s with their slots.

@@ -1,5 +1,6 @@
 // Runs a graph on a device and on the float64 reference, from the same seeded inputs.
 
+import { bf16ToNumber, numberToBf16 } from "../util/index.js";
 import type { Device, HostArray } from "./device.js";
 import { assign, dependencyOrder, type Tensor, Variable } from "./graph/tensor.js";
 import type { Precision } from "./lowering/kernel.js";
@@ -12,7 +13,8 @@ export const TOLERANCE: Record<Precision, number> = { f32: 2e-5, mixed: 4e-3 };
 function sample({ size, storage }: Variable, random: Random): HostArray {
   if (storage === "u8") return Uint8Array.from({ length: size }, () => random.below(256));
   if (storage === "u32") return Uint32Array.from({ length: size }, () => random.below(2 ** 32));
-  return Float32Array.from({ length: size }, () => random.normal());
+  const round = storage === "bf16" ? (x: number) => bf16ToNumber(numberToBf16(x)) : Math.fround;
+  return Float32Array.from({ length: size }, () => round(random.normal()));
 }
 
 /** The largest error in any of `outputs`, relative to that output's largest value. NaN if the device gave one. */
@@ -28,7 +30,8 @@ export async function errorAgainstReference(
   const assignments = outputs.map((output, i) => assign(results[i], output));
   const program = await device.compile(assignments, precision);
   await device.allocate(variables);
-  for (const [variable, values] of inputs) device.write(variable, values);
+  for (const [variable, values] of inputs)
+    device.write(variable, variable.storage === "bf16" ? Uint16Array.from(values, numberToBf16) : values);
   // An element that the program never writes must not pass as a zero.
   for (const result of results) device.write(result, new Float32Array(result.size).fill(NaN));
   await program.run();

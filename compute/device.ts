@@ -46,11 +46,14 @@ export interface Device {
   /** Frees variables that no later command will use. The CPU keeps their memory until it closes. */
   release(variables: readonly Variable[]): void;
   compile(assignments: readonly Assignment[], precision?: Precision, events?: readonly ReadyEvent[]): Promise<Program>;
-  /** Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. */
-  write(variable: Variable, data: HostArray, offset?: number): void;
+  /**
+   * Copies `data` into a variable from element `offset` on. The caller may reuse `data` at once. Elements of less than a
+   * word must start at one, and bf16 is given as its bits.
+   */
+  write(variable: Variable, data: HostArray | Uint16Array, offset?: number): void;
   /**
    * A copy of an f32 variable's elements, once all earlier commands are done. A GPU reads a long run in pieces, so
-   * nothing may change those elements until this resolves.
+   * nothing may change those elements until this resolves. Of any other variable, it copies and counts words.
    */
   read(variable: Variable, offset?: number, count?: number): Promise<Float32Array>;
   readInto(variable: Variable, offset: number, values: Float32Array): Promise<void>;

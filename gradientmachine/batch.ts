@@ -113,6 +113,13 @@ export function untyped(spec: InputSpec, input: Batch["values"][string], rows: n
   return hasTypes(spec) ? fieldOf(input as Sequences, "id", rows) : input;
 }
 
+/** Rows of ids, each token of which is `width` words. */
+export function packSequences(rows: readonly (readonly number[])[], width: number): Sequences {
+  const starts = new Uint32Array(rows.length + 1);
+  for (const [i, { length }] of rows.entries()) starts[i + 1] = starts[i] + length / width;
+  return { values: Uint32Array.from(rows.flat()), starts, width };
+}
+
 /** Whether an input has one class or id for each row or token. */
 export const isOneId = (spec: InputSpec): boolean =>
   spec.type === "class" || (spec.type === "ids" && (spec.count ?? 1) === 1);

@@ -6,7 +6,8 @@ import type { TableConfig } from "../optimizers/index.js";
 import { fieldOf, hasTypes, isSequence, keyAt, NO_ID, untyped } from "./batch.js";
 import type { Batch, InputSpec, Sequences, SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
-import { channelsLast, type Ids, type Items, perRow, type Positions, type TimeAxis, type Value } from "./rows.js";
+import { channelsLast, perRow } from "./rows.js";
+import type { Ids, Items, Positions, TimeAxis, TokenCache, Value, Wave } from "./rows.js";
 import { sparseRows } from "./sparse.js";
 import { TableLookups } from "./table-lookups.js";
 
@@ -21,14 +22,14 @@ export class Feed {
   readonly #uploads = new Map<t.Variable, Contents>();
   /** The variables that are the same for every batch, and have yet to be written. */
   readonly #constants = new Map<t.Variable, () => Float32Array>();
-  /** The tables of sines, by their steps and waves, which many layers may share. */
-  readonly #sinusoids = new Map<string, t.Tensor>();
+  readonly #shared = new Map<string, t.Tensor>();
   #rowNumbers?: t.Variable;
   #unread = new Set<t.Tensor>();
   readonly batchRows = t.toFloat(this.#positionField("batchRows"));
   readonly isFirstSlice = t.equal(t.toFloat(this.#positionField("firstRow")), 0);
   readonly rows: Items;
   readonly tables: TableLookups;
+  protected readonly cache?: TokenCache;
 
   constructor(
     readonly inputs: Readonly<Record<string, InputSpec>>,
@@ -75,7 +76,7 @@ export class Feed {
 
   /** The divisor of cost number `cost`. Where that is 0 so are the losses, and 1 is used. */
   total(cost: number): t.Tensor {
-    return this.#upload([1], "f32", (_, { totals }) => Float32Array.of(totals![cost] || 1));
+    return this.upload([1], "f32", (_, { totals }) => Float32Array.of(totals![cost] || 1));
   }
 
   constant(shape: t.Shape, value: (i: number) => number): t.Tensor {
@@ -95,7 +96,7 @@ export class Feed {
    */
   itemStatistics(input: string): { numbers: t.Tensor; logShares: t.Tensor } {
     const count = this.input(input).items.validMask.size;
-    const both = this.#upload([count, 2], "f32", ({ values: { [input]: from }, rows }, { shareOf }) => {
+    const both = this.upload([count, 2], "f32", ({ values: { [input]: from }, rows }, { shareOf }) => {
       const ids = "starts" in from ? from.starts[rows] : rows;
       const values = new Float32Array(2 * ids);
       const numbers = new Map<number, number>();
@@ -165,16 +166,20 @@ export class Feed {
   protected positionsOf(steps: number): Positions {
     return {
       lookUp: (table) => t.reshape(t.slice(table, 0, 0, steps), [steps, 1, table.shape[1]]),
-      sinusoids: (waves) => {
-        const key = JSON.stringify([steps, waves]);
-        const sine = (i: number): number => {
-          const { rate, phase } = waves[i % waves.length];
-          return Math.sin(rate * Math.floor(i / waves.length) + phase);
-        };
-        if (!this.#sinusoids.has(key)) this.#sinusoids.set(key, this.constant([steps, 1, waves.length], sine));
-        return this.#sinusoids.get(key)!;
-      },
+      sinusoids: (waves) =>
+        this.shared([steps, waves], () => {
+          const variable = new t.Variable([steps, 1, waves.length]);
+          this.#constants.set(variable, () => sinesAt(waves, steps, (step) => step));
+          return variable;
+        }),
     };
+  }
+
+  /** One tensor for all the layers that ask with an equal `key`. */
+  protected shared(key: object, create: () => t.Tensor): t.Tensor {
+    const text = JSON.stringify(key);
+    if (!this.#shared.has(text)) this.#shared.set(text, create());
+    return this.#shared.get(text)!;
   }
 
   /** The padded length of a sequence input. A batch can be written only if all have the same. */
@@ -203,7 +208,7 @@ export class Feed {
 
     if (spec.type === "sparse") {
       const capacity = { rows: count, features: spec.size, entries: this.entries };
-      const sparse = sparseRows(name, capacity, (...declared) => this.#upload(...declared));
+      const sparse = sparseRows(name, capacity, (...declared) => this.upload(...declared));
       return { tensor: t.broadcast(t.constant(0), [count, spec.size]), items, sparse };
     }
     if (spec.type !== "dense") {
@@ -214,14 +219,14 @@ export class Feed {
       const tensor = isPresent ? t.where(isPresent, ids.numbers, 0) : ids.numbers;
       const value = { tensor, items, isPresent, raw: ids.words, ids: { ...ids, input: name, below } };
       if (!hasTypes(spec)) return value;
-      const types = this.#upload([count, 1], "f32", ({ values, rows }) =>
+      const types = this.upload([count, 1], "f32", ({ values, rows }) =>
         this.scatterToItems(new Float32Array(count), count, fieldOf(values[name] as Sequences, "type", rows), rows),
       );
       return { ...value, types, isPresent: types };
     }
     const shape = [count, ...spec.shape];
     let buffer: t.HostArray | undefined;
-    const raw = this.#upload(shape, spec.dtype === "uint8" ? "u8" : "f32", (batch) => {
+    const raw = this.upload(shape, spec.dtype === "uint8" ? "u8" : "f32", (batch) => {
       if (!items.sequence) return batch.values[name] as t.HostArray;
       buffer ??= new (spec.dtype === "uint8" ? Uint8Array : Float32Array)(t.product(shape));
       return place(buffer.fill(0), batch);
@@ -257,14 +262,14 @@ export class Feed {
     group = t.groupIds,
   ): Ids {
     const ids = new Uint32Array(t.product(shape));
-    const words = this.#upload(shape, "u32", (batch, position) => {
+    const words = this.upload(shape, "u32", (batch, position) => {
       place(ids.fill(NO_ID), batch, position);
       return ids;
     });
     const grouping = (rows: number): t.Grouping<t.Tensor> => {
       let grouped: ReturnType<typeof t.groupIds>;
-      const order = this.#upload([ids.length], "u32", () => (grouped = group(ids, rows)).order);
-      const bounds = this.#upload([rows + 1], "u32", () => grouped.starts);
+      const order = this.upload([ids.length], "u32", () => (grouped = group(ids, rows)).order);
+      const bounds = this.upload([rows + 1], "u32", () => grouped.starts);
       return { order, starts: t.slice(bounds, 0, 0, rows), ends: t.slice(bounds, 0, 1, rows) };
     };
     return {
@@ -281,7 +286,7 @@ export class Feed {
   }
 
   #tokensOfInput(input: string): Items {
-    const lengths = this.#upload([this.capacity], "f32", ({ values, rows }) => {
+    const lengths = this.upload([this.capacity], "f32", ({ values, rows }) => {
       const { starts } = values[input] as Sequences;
       return new Float32Array(this.capacity).map((_, row) => (row < rows ? starts[row + 1] - starts[row] : 0));
     });
@@ -299,12 +304,12 @@ export class Feed {
       validMask: t.reshape(t.less(step, lengths), [steps * capacity]),
       // A token's key does not depend on how far its batch is padded.
       noise: (key, shape) => uniform(t.hash(this.#rowKeys(key), t.reshape(t.iota(steps), [steps, 1])), shape),
-      sequence: { ...axis, time, isFirst, isLast, positions: this.positionsOf(steps) },
+      sequence: { ...axis, time, isFirst, isLast, positions: this.positionsOf(steps), cache: this.cache },
     };
   }
 
   #rowKeys(key: number): t.Tensor {
-    this.#rowNumbers ??= this.#upload([this.capacity], "u32", ({ rowNumbers }) =>
+    this.#rowNumbers ??= this.upload([this.capacity], "u32", ({ rowNumbers }) =>
       new Uint32Array(this.capacity).map((_, row) => rowNumbers?.[row] ?? row),
     );
     return t.hash(
@@ -313,7 +318,7 @@ export class Feed {
     );
   }
 
-  #upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: Contents): t.Variable {
+  protected upload(shape: t.Shape, storage: "f32" | "u32" | "u8", contents: Contents): t.Variable {
     const variable = new t.Variable(shape, storage);
     this.#uploads.set(variable, contents);
     return variable;
@@ -322,6 +327,14 @@ export class Feed {
   #positionField(field: (typeof POSITION_FIELDS)[number]): t.Tensor {
     return t.slice(this.#position, 0, POSITION_FIELDS.indexOf(field), 1);
   }
+}
+
+/** The value of each wave for each of `count` items, [count, waves]. */
+export function sinesAt(waves: readonly Wave[], count: number, positionOf: (item: number) => number): Float32Array {
+  return new Float32Array(count * waves.length).map((_, i) => {
+    const { rate, phase } = waves[i % waves.length];
+    return Math.sin(rate * positionOf(Math.floor(i / waves.length)) + phase);
+  });
 }
 
 /** Uniform noise on [0, 1], from a key for each item. */

@@ -7,7 +7,7 @@ import type { TensorSpec } from "./graph.js";
 import { GradientMachine } from "./machine.js";
 import type { Network } from "./network.js";
 
-const bytesOf = ({ shape }: TensorSpec): number => 4 * t.product(shape);
+const bytesOf = ({ shape, isBf16 }: TensorSpec): number => (isBf16 ? 2 : 4) * t.product(shape);
 
 /** The most that all of a device's buffers may take. WebGPU does not tell a GPU's memory. */
 const memoryOf = t.byBackend<[], number>({

@@ -18,6 +18,8 @@ export interface TensorSpec {
   readonly name: string;
   readonly shape: t.Shape;
   readonly initializer: Initializer;
+  /** Whether it is frozen, and kept in 16 bits. */
+  readonly isBf16?: boolean;
 }
 
 /** A tensor that is read and trained only in the rows that a batch uses. A hash table's shape has its capacity. */

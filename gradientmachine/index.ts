@@ -11,6 +11,7 @@ export {
   NO_ID,
   lengthsIn,
   longestIn,
+  packSequences,
   paddedLength,
   type Sequences,
   type SlicePosition,
@@ -18,6 +19,7 @@ export {
 export { checkGradients, type GradientCheck } from "./checkgrad.js";
 export { labelOf } from "./costs/index.js";
 export type { CostCode } from "./costs/custom.js";
+export { Decoder } from "./decoder.js";
 export { BlockSchemaError, ModelError } from "./errors.js";
 export type { Graph, TableSpec, TensorSpec } from "./graph.js";
 export type { LayerCode } from "./layers/custom.js";

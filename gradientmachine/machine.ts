@@ -2,7 +2,8 @@
 
 import * as t from "../compute/index.js";
 import { BlockVector } from "../optimizers/index.js";
-import type { PlacedParameter, TableConfig, TableLookup } from "../optimizers/index.js";
+import type { PlacedParameter, Span, TableConfig, TableLookup } from "../optimizers/index.js";
+import { fromBf16, toBf16 } from "../util/index.js";
 import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";
@@ -37,7 +38,10 @@ export class GradientMachine {
 
   static async create(network: Network, device: t.Device): Promise<GradientMachine> {
     const statistics = new Map(
-      network.buffers.map(({ name, shape }) => [name, t.labelled(name, () => new t.Variable(shape))]),
+      network.buffers.map(({ name, shape, isBf16 }) => [
+        name,
+        t.labelled(name, () => new t.Variable(shape, isBf16 ? "bf16" : "f32")),
+      ]),
     );
     await device.allocate([...statistics.values()]);
     return new GradientMachine(network, device, await BlockVector.allocate(device, network.layout), statistics);
@@ -70,17 +74,21 @@ export class GradientMachine {
     return this.buffers.get(name) ?? this.weights.view(this.#placed.get(name)!);
   }
 
-  /** Sets a parameter or a statistic, from element `first` on. */
+  /** Sets a parameter or a buffer, from element `first` on. Parts of one in bf16 must be of even lengths. */
   write(name: string, values: Float32Array, first = 0): void {
-    const statistic = this.buffers.get(name);
-    if (statistic) this.device.write(statistic, values, first);
-    else this.weights.write(this.#placed.get(name)!.offset + first, values);
+    const buffer = this.buffers.get(name);
+    if (!buffer) return this.weights.write(this.#placed.get(name)!.offset + first, values);
+    if (buffer.storage !== "bf16") return this.device.write(buffer, values, first);
+    if (values.length % 2 !== 0) throw new Error(`a part of ${name} ends within a word`);
+    this.device.write(buffer, toBf16(values, new Uint16Array(values.length)), first);
   }
 
-  /** A parameter or a statistic. */
-  read(name: string): Promise<Float32Array> {
-    const buffer = this.buffers.get(name);
-    return buffer ? this.device.read(buffer) : this.weights.read(this.#placed.get(name)!);
+  /** A part of one of the `buffers`. */
+  async readBuffer(name: string, { offset, size }: Span): Promise<Float32Array> {
+    const buffer = this.buffers.get(name)!;
+    if (buffer.storage !== "bf16") return this.device.read(buffer, offset, size);
+    const words = await this.device.read(buffer, offset / 2, size / 2);
+    return fromBf16(new Uint16Array(words.buffer), new Float32Array(size));
   }
 
   /** For each column that a hash table has read outside training since the last call, the share of ids that it lacked. */

@@ -107,7 +107,10 @@ export class Network {
     const { graph, parameters, statistics, tables } = this.#dryRun(sliceRows);
     const isFrozen = ({ name }: TensorSpec): boolean => this.#rules.isFrozen(name);
     this.parameters = parameters.filter((spec) => !isFrozen(spec));
-    this.buffers = [...statistics, ...parameters.filter(isFrozen)];
+    this.buffers = [
+      ...statistics,
+      ...parameters.filter(isFrozen).map((spec) => ({ ...spec, isBf16: this.#rules.isBf16(spec) })),
+    ];
     this.frozen = this.buffers.filter(isFrozen);
     this.runningStatistics = this.buffers.filter((spec) => !isFrozen(spec));
     this.tables = tables;
@@ -231,6 +234,14 @@ export class Network {
       return objective.weighsRows ? t.mul(sum, t.div(feed.batchRows, feed.total(i))) : sum;
     });
     return parts.reduce((a, b) => t.add(a, b));
+  }
+
+  /** The gradients of `cost`, which recompute the blocks that the job asks them to. */
+  gradients(cost: t.Tensor, sources: readonly t.Tensor[]): t.Tensor[] {
+    const gradients = t.gradients(cost, sources);
+    const prefixes = this.#wiring.recomputed.map((prefix) => `layer ${prefix}`);
+    if (prefixes.length === 0) return gradients;
+    return t.recomputeSegments(gradients, [cost], (label) => prefixes.find((prefix) => label.startsWith(prefix)));
   }
 
   #graph(

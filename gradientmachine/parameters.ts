@@ -13,7 +13,7 @@ import type { TableConfig } from "../optimizers/index.js";
 import { expectOneOf, ModelError, type Path } from "./errors.js";
 import type { TableSpec, TensorSpec } from "./graph.js";
 import type { Initializer } from "./layers/index.js";
-import { type Adapter, adapterTensorsOf, isAdapterTensor, type LoraOptions } from "./lora.js";
+import { type Adapter, adapterTensorsOf, bitsSchema, isAdapterTensor, type LoraOptions } from "./lora.js";
 import { NamePattern } from "./wildcards.js";
 
 const initializerSchema = z.discriminatedUnion("type", [
@@ -31,6 +31,7 @@ const optionsSchema = z.strictObject({
   initializer: initializerSchema.optional(),
   optimizer: optimizerSchema.optional().describe("For a sparse table, in place of the job's."),
   frozen: z.boolean().optional().describe("Excludes the parameter from training."),
+  bits: bitsSchema.optional().describe("With 16, a frozen matrix is rounded to bf16, and takes half the memory."),
   sameAs: z.string().optional().describe("Another tensor or layer, whose values this one uses in place of its own."),
 });
 type Options = z.output<typeof optionsSchema>;
@@ -70,6 +71,12 @@ export class ParameterRules {
     const owner = this.ownerOf(name);
     const isTrained = !this.lora || isAdapterTensor(owner) || this.#lora.train.some((pattern) => pattern.test(owner));
     return this.optionsOf(owner).frozen ?? !isTrained;
+  }
+
+  /** Whether a dense parameter is kept as bf16. Each row must fill whole words, and a vector would save nothing. */
+  isBf16({ name, shape }: TensorSpec): boolean {
+    const { bits = this.lora?.bits } = this.optionsOf(name);
+    return bits === 16 && this.isFrozen(name) && shape.length > 1 && product(shape.slice(1)) % 2 === 0;
   }
 
   /** The job's `lora`, if it targets this projection. One that is trained in full needs no adapter. */
@@ -164,6 +171,8 @@ export class ParameterRules {
         if (owner !== tensor.name) return `has the values of ${owner}; set this there`;
         if (option !== "frozen" && statistics.includes(tensor))
           return "is a statistic, which can only be frozen or shared";
+        if (option === "bits" && !(this.isFrozen(tensor.name) && parameters.includes(tensor)))
+          return "is not a frozen dense parameter";
         if (option === "optimizer" && !("storage" in tensor)) return "is not a sparse table";
         return option === "initializer" && !initializes(options, tensor.shape)
           ? "is a vector, which has no fan-in"

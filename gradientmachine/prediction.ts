@@ -4,6 +4,7 @@ import * as t from "../compute/index.js";
 import type { Batch, InputSpec } from "./batch.js";
 import { collapse } from "./costs/index.js";
 import { type Column, rowsOf } from "./evaluators/index.js";
+import type { Graph } from "./graph.js";
 import type { GradientMachine } from "./machine.js";
 import type { Objective, ObjectiveOutput } from "./objective.js";
 import { byStep, type TimeAxis, type Value } from "./rows.js";
@@ -113,14 +114,19 @@ function rowsHolding(indices: readonly number[], spec: InputSpec, ids: Batch["va
   });
 }
 
-/** For a network that generates: a function that gives the log probabilities at the last token of each row's label. */
+/** For a network that generates: the log probabilities at the last token of each row's label, [rows, classes]. */
+export function lastLogProbabilities(objective: Objective, graph: Graph): t.Tensor {
+  const { logProbabilities, items } = objective.build(graph);
+  const sequence = items.sequence!;
+  const last = t.sum(byStep(t.where(sequence.isLast, logProbabilities!, 0), sequence), [0]);
+  return t.reshape(last, last.shape.slice(1));
+}
+
+/** A function that gives the `lastLogProbabilities` of a batch. */
 export function lastTokenPredictor(machine: GradientMachine, rows: number): (batch: Batch) => Promise<Float32Array[]> {
   const [objective] = machine.network.objectives;
-  const forward = machine.forward(rows, objective.layers, (graph) => {
-    const { logProbabilities, items } = objective.build(graph);
-    const sequence = items.sequence!;
-    const last = t.sum(byStep(t.where(sequence.isLast, logProbabilities!, 0), sequence), [0]);
-    return [{ tensor: t.reshape(last, last.shape.slice(1)), items: graph.feed.rows }];
-  });
+  const forward = machine.forward(rows, objective.layers, (graph) => [
+    { tensor: lastLogProbabilities(objective, graph), items: graph.feed.rows },
+  ]);
   return async (batch) => rowsOf((await forward(batch))[0]);
 }

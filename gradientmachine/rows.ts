@@ -17,6 +17,16 @@ export interface Positions {
   sinusoids(waves: readonly Wave[]): Tensor;
 }
 
+/** In decoding, what layers keep of the tokens of earlier batches. Each `x` is [steps, rows, ...], and `name` is its cache's. */
+export interface TokenCache {
+  /** Each token's position in its whole sequence, [steps, rows]. */
+  readonly positions: Tensor;
+  /** Stores `x`, and returns that of all tokens so far, [rows, length, ...], with zeros after them. */
+  extend(name: string, x: Tensor): Tensor;
+  /** Stores `x`, and returns for each token that of the one `by` places before it, [steps · rows, features]. */
+  delay(name: string, x: Tensor, by: number): Tensor;
+}
+
 /** The time axis of a sequence input, which every layer that keeps its tokens shares. */
 export interface TimeAxis {
   readonly input: string;
@@ -24,6 +34,8 @@ export interface TimeAxis {
   /** Whether `input` is a layer that makes tokens from rows, so that every row has `steps` of them. */
   readonly isFixed: boolean;
   readonly positions: Positions;
+  /** Set in decoding, where a row's tokens are only its latest. */
+  readonly cache?: TokenCache;
   /** Each row's number of tokens, [rows]. */
   readonly lengths: Tensor;
   /** These are [steps · rows, 1]: a token's position in its row, and whether it is the row's first or last. */

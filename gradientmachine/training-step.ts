@@ -80,7 +80,7 @@ export async function compileTraining(
     const cost = network.summedCost(graph);
     const trained = feed.tables.lookups.filter(({ gradient }) => gradient);
     const sources = [...views.values(), ...trained.map((lookup) => lookup.rows)];
-    const derivatives = t.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), sources);
+    const derivatives = network.gradients(t.mul(cost, t.div(lossScale.scale, feed.batchRows)), sources);
     const dense = layout.parameters.map((parameter, i) => gradients.assign(parameter, derivatives[i]));
     const program = [
       // Values are computed in the order in which they are assigned, and this one frees each layer's memory soonest.

@@ -59,6 +59,8 @@ export class Wiring {
   readonly #sources = new Map<string, readonly string[]>();
   /** The keys of `#sources`, in order, so that those inside a layer are adjacent. */
   readonly names: string[] = [];
+  /** The copies of blocks that backward recomputes, by the prefixes of their layers' names. Outer ones come first. */
+  readonly recomputed: string[] = [];
   /** The nodes and memories, each of which must be read. */
   readonly #declared: Wired[] = [];
   readonly #usedBlocks = new Set<string>();
@@ -161,6 +163,7 @@ export class Wiring {
         names: new Map(inputs.map((input, i) => [input, i === 0 ? current : wired.sources[i]])),
         blocks: outer.blocks.slice(0, outer.blocks.indexOf(block)),
       };
+      if (options.recompute) this.recomputed.push(scope.prefix);
       const nested = this.#wire(layers, scope, current);
       current = nested.at(-1)!.name;
       return nested;

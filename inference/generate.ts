@@ -1,9 +1,10 @@
 // Continues sequences with a model that predicts its own next token: a translation, or the text after a prompt.
 
+import type { RunMetadata } from "../checkpoint/index.js";
 import { Random, range } from "../compute/index.js";
 import type { Rows, Sequences } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { generate, hasTypes, lastTokenPredictor, lengthsIn } from "../gradientmachine/index.js";
+import { Decoder, generate, hasTypes, lastTokenPredictor, lengthsIn, packSequences } from "../gradientmachine/index.js";
 import type { GenerationOptions, GradientMachine, Hypothesis, StepListener } from "../gradientmachine/index.js";
 import { type Batching, LengthBatcher } from "./length-batcher.js";
 
@@ -33,22 +34,29 @@ export interface BatchContext extends Batching {
   readonly first: number;
 }
 
+/** A cache starts with room for this many new tokens, and grows if more are wanted. */
+const EXPECTED_TOKENS = 256;
+
+type PromptOf = (row: number) => Sequences["values"] | readonly number[];
+
 export class SequenceGenerator {
   /** The input that is generated, and the tokens that end it. */
   readonly input: string;
   readonly ends: readonly number[];
   /** The other inputs that the model reads. With none, it continues prompts. */
   readonly conditions: readonly string[];
+  /** A model that has no decoder, or a text that has outgrown the window, is run whole for each token. */
+  readonly #decoder?: Decoder;
   readonly #batcher: LengthBatcher<ReturnType<typeof lastTokenPredictor>>;
   /** The most tokens that the model is shown. */
   readonly #window: number;
   readonly #hasTypes: boolean;
 
-  /** `longest` is the longest sequence of training. */
+  /** `longest` is the longest sequence of training, which a pretrained model has seen more than. */
   constructor(
     machine: GradientMachine,
     private readonly capacity: number,
-    longest: number,
+    { longest, pretrained }: Pick<RunMetadata<"model">, "longest" | "pretrained">,
   ) {
     const { network } = machine;
     const [{ label, labelName }] = network.objectives;
@@ -66,55 +74,72 @@ export class SequenceGenerator {
       limit.input === this.input && "longest" in limit ? limit.longest : [],
     );
     this.#batcher = new LengthBatcher(capacity, longest, (size) => lastTokenPredictor(machine, size));
-    this.#window = Math.min(this.conditions.length > 0 ? Infinity : longest, ...limits);
+    this.#window = Math.min(this.conditions.length > 0 || pretrained ? Infinity : longest, ...limits);
+    if (Decoder.supports(network)) this.#decoder = new Decoder(machine);
   }
 
-  /** The best sequence for each of `rows`. */
+  /** The best sequence for each of `rows`. As many are searched together as the decoder has memory for. */
   async run(
     rows: Rows,
-    { first: firstRow, batchSize, onBatch }: BatchContext,
+    context: BatchContext,
     options: GenerationOptions,
-    promptOf: (row: number) => Sequences["values"] | readonly number[],
+    promptOf: PromptOf,
     onStep?: StepListener,
   ): Promise<Hypothesis[]> {
-    const { beam, temperature, seed } = options;
-    const batching = { batchSize: batchSize * (temperature > 0 ? 1 : beam), onBatch };
+    const width = options.temperature > 0 ? 1 : options.beam;
+    const longestPrompt = range(rows.count).reduce((most, row) => Math.max(most, promptOf(row).length), 0);
+    const lengthWith = (added: number): number => Math.min(this.#window, longestPrompt + added);
+    const together = this.#decoder?.textsThatFit(lengthWith(options.maxLength)) ?? Infinity;
+    const batching = { ...context, batchSize: context.batchSize * width };
+    const best: Hypothesis[] = [];
+    while (best.length < rows.count) {
+      const first = best.length;
+      const count = Math.min(rows.count - first, Math.max(1, Math.floor(together / width)));
+      const shifted = (one: Hypothesis): Hypothesis => ({ ...one, row: first + one.row });
+      await this.#decoder?.reset(count * width, lengthWith(Math.min(options.maxLength, EXPECTED_TOKENS)));
+      const found = await generate(
+        (hypotheses) => this.#score(hypotheses.map(shifted), rows, batching, promptOf),
+        range(count).map((row) => new Random(options.seed, "generate", context.first + first + row)),
+        this.ends,
+        options,
+        onStep &&
+          ((settled) => onStep(range(rows.count).map((row) => best.at(row)?.tokens ?? settled[row - first] ?? []))),
+      );
+      best.push(...found.map(shifted));
+    }
+    return best;
+  }
+
+  #score(
+    hypotheses: readonly Hypothesis[],
+    rows: Rows,
+    batching: Batching,
+    promptOf: PromptOf,
+  ): Promise<Float32Array[]> {
+    const lengths = hypotheses.map(({ row, tokens }) => promptOf(row).length + tokens.length + 1);
+    if (this.#decoder && lengths.every((length) => length <= this.#window)) {
+      const texts = hypotheses.map(({ row, tokens }) => this.#wordsOf([...promptOf(row), ...tokens], tokens.length));
+      return this.#decoder.score(texts, batching.onBatch);
+    }
+    // The last token is a placeholder for the position whose output is wanted. The model cannot see it.
+    const textOf = ({ row, tokens }: Hypothesis): number[] =>
+      this.#wordsOf([...promptOf(row), ...tokens, 0].slice(-this.#window), tokens.length + 1);
     const conditions = Object.fromEntries(this.conditions.map((name) => [name, rows.values[name]]));
     const conditionLengths = lengthsIn(conditions, rows.count);
-
-    const score = (hypotheses: readonly Hypothesis[]): Promise<Float32Array[]> => {
-      // The last token is a placeholder for the position whose output is wanted. The model cannot see it.
-      const textOf = ({ row, tokens }: Hypothesis): number[] => [...promptOf(row), ...tokens, 0].slice(-this.#window);
-      const lengths = hypotheses.map(({ row, tokens }) =>
-        Math.max(conditionLengths[row], Math.min(promptOf(row).length + tokens.length + 1, this.#window)),
-      );
-      return this.#batcher.map(lengths, batching, (predict, buffer, chosen) => {
-        const some = Array.from(chosen, (i) => hypotheses[i]);
-        const sourceRows = Uint32Array.from(some, ({ row }) => row);
-        const batch = buffer.fill(rows, sourceRows);
-        const texts = packed(some.map(textOf));
-        const values = { ...batch.values, [this.input]: this.#hasTypes ? withTypes(texts, some) : texts };
-        // A layer's noise depends on a hypothesis's index among all, however their lengths have regrouped them.
-        return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
-      });
-    };
-    const randoms = range(rows.count).map((row) => new Random(seed, "generate", firstRow + row));
-    return generate(score, randoms, this.ends, options, onStep);
+    const shown = hypotheses.map(({ row }, i) => Math.max(conditionLengths[row], Math.min(lengths[i], this.#window)));
+    return this.#batcher.map(shown, batching, (predict, buffer, chosen) => {
+      const some = Array.from(chosen, (i) => hypotheses[i]);
+      const sourceRows = Uint32Array.from(some, ({ row }) => row);
+      const batch = buffer.fill(rows, sourceRows);
+      const values = { ...batch.values, [this.input]: packSequences(some.map(textOf), this.#hasTypes ? 2 : 1) };
+      // A layer's noise depends on a hypothesis's index among all, however their lengths have regrouped them.
+      return predict({ ...batch, values, rowNumbers: chosen.map((i) => i % this.capacity) });
+    });
   }
-}
 
-function packed(texts: readonly (readonly number[])[]): Sequences {
-  const starts = new Uint32Array(texts.length + 1);
-  for (const [i, { length }] of texts.entries()) starts[i + 1] = starts[i] + length;
-  return { values: Uint32Array.from(texts.flat()), starts, width: 1 };
-}
-
-/** As in training, what follows the prompt has type 1, unless it is a text's first token. */
-function withTypes({ values: ids, starts }: Sequences, hypotheses: readonly Hypothesis[]): Sequences {
-  const values = new Uint32Array(2 * ids.length);
-  for (const [i, { tokens }] of hypotheses.entries()) {
-    const firstAdded = Math.max(starts[i] + 1, starts[i + 1] - tokens.length - 1);
-    for (let at = starts[i]; at < starts[i + 1]; at++) values.set([ids[at], Number(at >= firstAdded)], 2 * at);
+  /** The ids, each with its type if the input has those. As in training, the `added` ones have type 1, but a first token never. */
+  #wordsOf(ids: number[], added: number): number[] {
+    const firstAdded = Math.max(1, ids.length - added);
+    return this.#hasTypes ? ids.flatMap((id, at) => [id, Number(at >= firstAdded)]) : ids;
   }
-  return { values, starts, width: 2 };
 }

@@ -105,7 +105,7 @@ export class Predictor {
       };
       return;
     }
-    const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, metadata.longest));
+    const { conditions } = (this.#generator = new SequenceGenerator(machine, capacity, metadata));
     const format = (this.#promptFormat = promptFormatOf(label, inputs[label], metadata.encoding[label]));
     this.spec = { data, inputs: { ...inputs, [label]: format.options } };
     this.encoding = { ...metadata.encoding, [label]: format.encoding };

@@ -10,7 +10,7 @@ import { Tensor, type Triangle } from "./tensor.js";
 import { broadcast, reshape, slice, transpose, withGradient } from "./views.js";
 
 export interface AttentionOptions {
-  /** 1 for each key that may be attended to, [batch, 1, keys]. A query that has none gets zeros. */
+  /** 1 for each key that may be attended to, [batch, 1, keys], or for each query too if it is not fused. A query that has none gets zeros. */
   readonly keyMask: Tensor;
   /** Hides from query i the keys after number i. */
   readonly isCausal?: boolean;

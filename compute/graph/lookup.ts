@@ -10,10 +10,10 @@ export interface Grouping<Words> {
   readonly ends: Words;
 }
 
-/** Row ids[i] of table [rows, width], for each of the u32 `ids`. An id past the table reads its last row. */
-export function gather(table: Tensor, ids: Tensor, grouping: () => Grouping<Tensor>): Tensor {
+/** Row ids[i] of table [rows, width], for each of the u32 `ids`. An id past the table reads its last row. Only a gradient needs `grouping`. */
+export function gather(table: Tensor, ids: Tensor, grouping?: () => Grouping<Tensor>): Tensor {
   const backward = (gradient: Tensor): Tensor[] => {
-    const { order, starts, ends } = grouping();
+    const { order, starts, ends } = grouping!();
     return [new Tensor({ kind: "segmentSum" }, [gradient, order, starts, ends], table.shape, "f32")];
   };
   return new Tensor({ kind: "gather" }, [table, ids], [ids.size, table.shape[1]], "f32", {

@@ -7,10 +7,10 @@ import { hashWords } from "../random.js";
 /** The type of a value. Conditions are f32, with 0 for false and 1 for true. */
 export type DType = "f32" | "u32";
 
-/** The type of an element in memory. u8 and f16 read as f32. */
-export type Storage = DType | "u8" | "f16";
+/** The type of an element in memory. u8, f16 and bf16 read as f32. Only the host writes u8 and bf16. */
+export type Storage = DType | "u8" | "f16" | "bf16";
 
-export const bytesPerElement: Record<Storage, number> = { f32: 4, u32: 4, f16: 2, u8: 1 };
+export const bytesPerElement: Record<Storage, number> = { f32: 4, u32: 4, f16: 2, bf16: 2, u8: 1 };
 
 /** The lowest finite f32. It stands in for −∞, which WGSL cannot spell. */
 export const LOWEST = -3.4028234663852886e38;

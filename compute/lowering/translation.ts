@@ -135,7 +135,7 @@ export class Translation {
     const { precision } = this;
     const [n, k] = matmul.inputs[1].shape.slice(-2);
     const m = matmul.shape.length === 3 ? matmul.shape[1] : output.size / n;
-    const [a, b] = matricesOf(matmul).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop));
+    const [a, b] = matricesOf(matmul).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop, i === 1));
     const shape = { batch: output.size / (m * n), m, n, k };
     const chunk = this.target.matmulChunk(shape, precision);
     this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
@@ -164,20 +164,23 @@ export class Translation {
     this.#reduce(output, reducer, count, (i, part) => load(parts, part.times(output.size).plus(i)));
   }
 
-  /** `otherRows` counts the rows of the other operand. */
-  #operand(matrix: Matrix & { buffer: Tensor }, otherRows: number, loop?: Loop): Matrix {
+  /** `otherRows` counts the rows of the other operand. Only a matmul's second one, its weight, can be read from bf16. */
+  #operand(matrix: Matrix & { buffer: Tensor }, otherRows: number, loop?: Loop, isWeight = false): Matrix {
     const location = this.#locate(matrix.buffer);
     const buffer = this.#f16Copies.get(location.buffer) ?? location.buffer;
     const placed = { ...matrix, buffer, start: matrix.start.plus(location.offset) };
     const storage = this.precision === "mixed" ? "f16" : "f32";
-    if (buffer.storage === storage || (buffer.storage === "f32" && otherRows <= FEW_ROWS && !loop)) return placed;
+    const loadsAs = buffer.storage === "bf16" && isWeight ? "f32" : buffer.storage;
+    if (loadsAs === storage || (loadsAs === "f32" && otherRows <= FEW_ROWS && !loop)) return placed;
 
     const { min, max } = accessTo(placed).index;
     let known = this.#copies.find(({ of, from, copy }) => of === buffer && from <= min && max < from + copy.size);
     if (!known) {
       const from = min - (min % VECTOR);
       const size = Math.min(roundUp(max + 1, VECTOR), buffer.size) - from;
-      this.#copies.push((known = { of: buffer, from, copy: { size, storage, label: matrix.buffer.label } }));
+      known = { of: buffer, from, copy: { size, storage, label: matrix.buffer.label } };
+      // A copy that forward kept for backward would take back the memory that bf16 saves.
+      if (buffer.storage !== "bf16") this.#copies.push(known);
       const kernel = fill(whole(known.copy), (i) => {
         const value = load(buffer, i.plus(from));
         return storage === "f16" ? apply("toHalf", value) : value;

@@ -8,6 +8,7 @@ import { BaseDevice, type Locate, type RunRange } from "../base-device.js";
 import { availableCores } from "../cores.js";
 import type { HostArray, HostDevice } from "../device.js";
 import type { Index } from "../graph/indexing.js";
+import { bytesPerElement } from "../graph/operations.js";
 import type { Shape, Variable } from "../graph/tensor.js";
 import { partsOf } from "../lowering/expression.js";
 import { BATCH, contiguousRun, DEPTH, ROW, TIME, valuesOf } from "../lowering/kernel.js";
@@ -81,7 +82,7 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
   /** The heap only grows. */
   release(): void {}
 
-  write(variable: Variable, data: HostArray, offset = 0): void {
+  write(variable: Variable, data: HostArray | Uint16Array, offset = 0): void {
     const size = data.BYTES_PER_ELEMENT;
     const bytes = new Uint8Array(this.#heap.buffer, this.memory.find(variable), variable.size * size);
     copyInto(bytes, asBytes(data), offset * size);
@@ -226,6 +227,7 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
 
   #operand(matrix: Matrix, [batch, rows, k]: Shape, addressOf: Locate<number>): (time: number) => Operand {
     const { buffer, start, row, depth } = matrix;
+    const bytes = bytesPerElement[buffer.storage];
     /** Padded with its last entry, so that a ragged panel reads valid memory. */
     const table = (index: Index, axis: string, size: number): number => {
       const address = this.#reserve(4 * (size + MICRO_COLUMNS), buffer.label);
@@ -233,11 +235,12 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
       const position = { [axis]: 0 };
       for (let i = 0; i < offsets.length; i++) {
         position[axis] = Math.min(i, size - 1);
-        offsets[i] = 4 * index.evaluate(position);
+        offsets[i] = bytes * index.evaluate(position);
       }
       return address;
     };
     const layout = {
+      isBf16: buffer.storage === "bf16",
       rowTable: table(row, ROW, rows),
       depthTable: table(depth, DEPTH, k),
       rowRun: contiguousRun(row, ROW, rows),
@@ -245,7 +248,7 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
     };
     return (time) => ({
       ...layout,
-      addresses: range(batch).map((i) => addressOf(buffer) + 4 * start.evaluate({ [TIME]: time, [BATCH]: i })),
+      addresses: range(batch).map((i) => addressOf(buffer) + bytes * start.evaluate({ [TIME]: time, [BATCH]: i })),
     });
   }
 

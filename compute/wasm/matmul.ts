@@ -36,6 +36,8 @@ export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + SUMS_BYTES + BLOCK_COL
 
 /** An operand's address in each matmul, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
 export interface Operand {
+  /** Only B may be. */
+  readonly isBf16: boolean;
   readonly addresses: readonly number[];
   readonly rowTable: number;
   readonly depthTable: number;
@@ -83,6 +85,13 @@ export function chooseBlock(shape: MatmulShape & { chunk: number }, threads: num
     (block.rows * block.columns + copy * (block.rows + block.columns));
   return minBy(blocks, cost);
 }
+
+/** From f32, and from bf16. */
+const PANEL_FILLERS = {
+  copy: ["copyPanel", "copyPanelOfBf16"],
+  transpose: ["transposePanel", "transposePanelOfBf16"],
+  gather: ["gatherPanel", "gatherPanelOfBf16"],
+} as const;
 
 /** A block of one of a batch's matmuls, and the address of its sums, whose rows are `stride` bytes apart. */
 interface Tile extends Block {
@@ -152,8 +161,8 @@ export class BlockMultiplier {
     for (let i = 0; i < count; i++) {
       const column = left + i * MICRO_COLUMNS;
       const isAdjacent = (column % b.rowRun) + Math.min(MICRO_COLUMNS, left + columns - column) <= b.rowRun;
-      const fill = isAdjacent ? micro.copyPanel : b.depthRun % 4 === 0 ? micro.transposePanel : micro.gatherPanel;
-      fill(
+      const way = isAdjacent ? "copy" : b.depthRun % 4 === 0 ? "transpose" : "gather";
+      micro[PANEL_FILLERS[way][Number(b.isBf16)]](
         this.#panels + i * PANEL_BYTES,
         b.addresses[member],
         b.depthTable + 4 * first,

@@ -3,7 +3,7 @@
 import { lines, range } from "../arithmetic.js";
 import { assemble } from "./assembler.js";
 import { DEPTH_LINE_BYTES, MICRO_COLUMNS, MICRO_ROWS, PANEL_BYTES, ROW_LINE_BYTES } from "./matmul.js";
-import { advance, declare, get, int, repeat, set, shuffle } from "./wat.js";
+import { advance, declare, get, int, repeat, set, shuffle, widenBf16 } from "./wat.js";
 
 /** All arguments are byte addresses or counts. A table holds a byte offset for each row or depth of an operand. */
 export interface Microkernels {
@@ -17,6 +17,10 @@ export interface Microkernels {
   transposePanel: FillPanel;
   /** Fills it from any 8 columns. */
   gatherPanel: FillPanel;
+  /** The same three, which widen bf16. */
+  copyPanelOfBf16: FillPanel;
+  transposePanelOfBf16: FillPanel;
+  gatherPanelOfBf16: FillPanel;
   /** sums (+)= A·B for a strip of A whose lines are rows, and `panels` panels of B. */
   multiplyRows: Multiply;
   /** sums (+)= A·B for a strip whose lines are depths. */
@@ -99,20 +103,35 @@ const forEachDepth = (step: number, body: string): string => `(loop
 const definePanel = (name: keyof Microkernels, body: string): string =>
   define(name, "to from depthTable depth columnTable", `at ${columns.join(" ")}`, body, "x0 x1 x2 x3 y0 y1 y2 y3");
 
-const copyVector = (i: number): string =>
-  `(v128.store offset=${16 * i} ${get("to")} (v128.load offset=${16 * i} ${plus(get("from"), get("at"))}))`;
-const seekColumn = advance("from", `(i32.load ${get("columnTable")})`);
-const copyPanel = definePanel("copyPanel", seekColumn + forEachDepth(1, lines(2, copyVector)));
+/** How to load an element, and vector number `i` of a run, as f32. */
+const LOADS = {
+  "": {
+    element: (address: string) => `(i32.load ${address})`,
+    vector: (address: string, i: number) => `(v128.load offset=${16 * i} ${address})`,
+  },
+  OfBf16: {
+    element: (address: string) => `(i32.shl (i32.load16_u ${address}) ${int(16)})`,
+    vector: (address: string, i: number) => widenBf16(`(v128.load64_zero offset=${8 * i} ${address})`),
+  },
+};
 
-const gatherColumn = (i: number): string =>
-  `(i32.store offset=${4 * i} ${get("to")} (i32.load ${plus(get(columns[i]), get("at"))}))`;
-const gatherPanel = definePanel("gatherPanel", loadColumns + forEachDepth(1, lines(MICRO_COLUMNS, gatherColumn)));
-
-const transposeSquare = (half: number): string => `
-  ${lines(4, (i) => set(`x${i}`, `(v128.load ${plus(get(columns[half * 4 + i]), get("at"))})`))}
-  ${lines(4, (i) => set(`y${i}`, shuffle(`x${i & 2}`, `x${(i & 2) + 1}`, i & 1 ? [2, 6, 3, 7] : [0, 4, 1, 5])))}
-  ${lines(4, (i) => `(v128.store offset=${32 * i + 16 * half} ${get("to")} ${shuffle(`y${i >> 1}`, `y${2 + (i >> 1)}`, i & 1 ? [2, 3, 6, 7] : [0, 1, 4, 5])})`)}`;
-const transposePanel = definePanel("transposePanel", loadColumns + forEachDepth(4, lines(2, transposeSquare)));
+function definePanels(suffix: keyof typeof LOADS): string[] {
+  const load = LOADS[suffix];
+  const inColumn = (i: number): string => plus(get(columns[i]), get("at"));
+  const seekColumn = advance("from", `(i32.load ${get("columnTable")})`);
+  const copyVector = (i: number): string =>
+    `(v128.store offset=${16 * i} ${get("to")} ${load.vector(plus(get("from"), get("at")), i)})`;
+  const gatherColumn = (i: number): string => `(i32.store offset=${4 * i} ${get("to")} ${load.element(inColumn(i))})`;
+  const transposeSquare = (half: number): string => `
+    ${lines(4, (i) => set(`x${i}`, load.vector(inColumn(half * 4 + i), 0)))}
+    ${lines(4, (i) => set(`y${i}`, shuffle(`x${i & 2}`, `x${(i & 2) + 1}`, i & 1 ? [2, 6, 3, 7] : [0, 4, 1, 5])))}
+    ${lines(4, (i) => `(v128.store offset=${32 * i + 16 * half} ${get("to")} ${shuffle(`y${i >> 1}`, `y${2 + (i >> 1)}`, i & 1 ? [2, 3, 6, 7] : [0, 1, 4, 5])})`)}`;
+  return [
+    definePanel(`copyPanel${suffix}`, seekColumn + forEachDepth(1, lines(2, copyVector))),
+    definePanel(`gatherPanel${suffix}`, loadColumns + forEachDepth(1, lines(MICRO_COLUMNS, gatherColumn))),
+    definePanel(`transposePanel${suffix}`, loadColumns + forEachDepth(4, lines(2, transposeSquare))),
+  ];
+}
 
 function multiply(name: keyof Microkernels, rowBytes: number, depthBytes: number): string {
   const sumRow = (row: number): string => plus(get("at"), `(i32.mul ${get("sumStride")} ${int(row)})`);
@@ -148,5 +167,5 @@ function multiply(name: keyof Microkernels, rowBytes: number, depthBytes: number
 
 export function assembleMicrokernels(): WebAssembly.Module {
   const matmuls = [multiply("multiplyRows", ROW_LINE_BYTES, 4), multiply("multiplyDepths", 4, DEPTH_LINE_BYTES)];
-  return assemble([copyLines, gatherLines, copyPanel, gatherPanel, transposePanel, ...matmuls]);
+  return assemble([copyLines, gatherLines, ...definePanels(""), ...definePanels("OfBf16"), ...matmuls]);
 }

@@ -7,7 +7,7 @@ import { bytesPerElement, identities, type Operation } from "../graph/operations
 import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { DEPTH, SEGMENT, type Store, valuesOf } from "../lowering/kernel.js";
-import { advance, get, int, repeat, set, shuffle, splat, splatWord } from "./wat.js";
+import { advance, get, int, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
 export const INNER = "inner";
@@ -190,6 +190,8 @@ export class Scope {
     const [first, ...others] = (isRun ? [index] : lanes).map((lane) => shifted(this.#address({ buffer, index: lane })));
     const gather = (bits: number, start: string): string =>
       others.reduce((vector, address, i) => `(v128.load${bits}_lane ${i + 1} ${address} ${vector})`, start);
+    if (buffer.storage === "bf16")
+      return widenBf16(isRun ? `(v128.load64_zero ${first})` : gather(16, `(v128.load16_splat ${first})`));
     if (buffer.storage !== "u8") return isRun ? `(v128.load ${first})` : gather(32, `(v128.load32_splat ${first})`);
     const bytes = isRun ? `(v128.load32_zero ${first})` : gather(8, `(v128.load8_splat ${first})`);
     return `(f32x4.convert_i32x4_s (i32x4.extend_low_i16x8_u (i16x8.extend_low_i8x16_u ${bytes})))`;

@@ -20,3 +20,6 @@ export const declare = (kind: "param" | "local", names: string, type = "i32"): s
 /** Picks four f32 lanes from two locals: 0 to 3 are those of `a`, and 4 to 7 those of `b`. */
 export const shuffle = (a: string, b: string, lanes: readonly number[]): string =>
   `(i8x16.shuffle ${lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte)).join(" ")} ${get(a)} ${get(b)})`;
+
+/** The four bf16 in the low half of a vector, as f32. */
+export const widenBf16 = (halves: string): string => `(i32x4.shl (i32x4.extend_low_i16x8_u ${halves}) ${int(16)})`;

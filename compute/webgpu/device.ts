@@ -93,7 +93,7 @@ export class WebGpuDevice extends BaseDevice<GPUBuffer> implements ShaderDevice 
       }
   }
 
-  write(variable: Variable, data: HostArray, offset = 0): void {
+  write(variable: Variable, data: HostArray | Uint16Array, offset = 0): void {
     this.#queue.write(this.memory.find(variable), offset * data.BYTES_PER_ELEMENT, data);
   }
 

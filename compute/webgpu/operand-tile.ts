@@ -6,10 +6,10 @@ import { accessTo, contiguousRun, DEPTH, isWrittenBy, ROW } from "../lowering/ke
 import type { MatmulKernel, Matrix } from "../lowering/kernel.js";
 import { regionOf, slotOf } from "../lowering/region.js";
 import type { ShaderBuilder } from "./shader.js";
-import { Block } from "./wgsl.js";
+import { Block, widenBf16 } from "./wgsl.js";
 
 /** A load's type, by storage and by its number of elements. f16 values that need no converting move as words. */
-const PIECE_TYPES: Record<string, Record<number, string>> = {
+const PIECE_TYPES: Record<"f32" | "f16", Record<number, string>> = {
   f32: { 1: "f32", 2: "vec2f", 4: "vec4f" },
   f16: { 1: "f16", 2: "u32", 4: "vec2u", 8: "vec4u" },
 };
@@ -50,7 +50,7 @@ export class OperandTile {
     this.width = precision === "mixed" ? 8 : 4;
     this.lineCount = this.alongDepth ? rows : depth;
     this.lineLength = (this.alongDepth ? depth : rows) / this.width;
-    const types = PIECE_TYPES[matrix.buffer.storage];
+    const types = PIECE_TYPES[this.#loadedAs];
     const piece = [8, 4, 2].find((size) => size in types && this.#isAligned(size)) ?? 1;
     this.pieces = this.width / piece;
     this.pieceType = types[piece];
@@ -66,10 +66,13 @@ export class OperandTile {
     const piece = Index.axis("piece", this.#swept[1] / size).clamp(this.#extent[1] / size);
     const block = new Block();
     const address = block.index(this.#address(line, piece.times(size)).plus(region.start.times(-1)).div(size));
-    const source = shader.bind(region, this.pieceType);
-    return shader.define(
-      `(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\nreturn ${source}[${address}];\n}`,
-    );
+    const define = (body: string): string =>
+      shader.define(`(line: u32, piece: u32) -> ${this.pieceType} {\n${block.toString()}\n${body}\n}`);
+    if (access.buffer.storage !== "bf16") return define(`return ${shader.bind(region, this.pieceType)}[${address}];`);
+    const words = shader.bind(region, size === 4 ? "vec2u" : "u32");
+    if (size === 1) return define(`return ${widenBf16(`${words}[${address} / 2u]`, `(${address} % 2u)`)};`);
+    const values = range(size).map((i) => widenBf16(size === 4 ? `loaded[${i >> 1}]` : "loaded", `${i % 2}u`));
+    return define(`let loaded = ${words}[${address}];\nreturn ${this.pieceType}(${values.join(", ")});`);
   }
 
   /**
@@ -84,11 +87,16 @@ export class OperandTile {
       const place = `${depth} + ${this.alongDepth ? `vector * ${this.width}u + ${i * size}u` : "line"}`;
       return `select(${this.pieceType}(), ${piece}, ${place} < min(${chunk}u, ${k}u - start))`;
     });
-    const { storage } = this.#matrix.buffer;
+    const storage = this.#loadedAs;
     if (this.width === 4) return `bitcast<vec4u>(vec4f(${masked.join(", ")}))`;
     if (storage === "f16" && size > 1) return `vec4u(${masked.join(", ")})`;
     const halves = range(2).map((half) => masked.slice((half * 4) / size, ((half + 1) * 4) / size).join(", "));
     return `vec4u(${halves.map((half) => `bitcast<vec2u>(vec4<f16>(vec4<${storage}>(${half})))`).join(", ")})`;
+  }
+
+  /** The loader widens bf16. */
+  get #loadedAs(): "f32" | "f16" {
+    return this.#matrix.buffer.storage === "f16" ? "f16" : "f32";
   }
 
   #oriented<T>(row: T, depth: T): [line: T, along: T] {

@@ -45,6 +45,15 @@ export type Bindings = ReadonlyMap<Buffer, Binding>;
 
 type AnyAccess = Access & Pick<Load, "lookup">;
 
+/** WGSL has no u8 or bf16, so those are bound as words. */
+function bindingTypeOf({ storage }: Buffer, isVector: boolean): { type: string; width: Binding["width"] } {
+  if (storage === "u8" || storage === "bf16") return { type: "u32", width: storage === "u8" ? 4 : 2 };
+  return isVector ? { type: `vec4<${storage}>`, width: 4 } : { type: storage, width: 1 };
+}
+
+/** The low bf16 of `word` if `half` is 0, and the high one if it is 1, as f32. */
+export const widenBf16 = (word: string, half: string): string => `bitcast<f32>((${word} >> (16u * ${half})) << 16u)`;
+
 const accessesOf = (stores: readonly Store[]): AnyAccess[] => [...stores, ...loadsOf(valuesOf(stores))];
 
 /**
@@ -68,10 +77,10 @@ export function bindStores(
     const writes = own(lanes[0]);
     const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
     const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
-    const type = buffer.storage === "u8" ? "u32" : isVector ? `vec4<${buffer.storage}>` : buffer.storage;
+    const { type, width } = bindingTypeOf(buffer, isVector);
     const region = writes.length > 0 && own(matricesIn(kernel)).length > 0 ? slotOf(own(all))! : regionOf(own(all));
     const name = shader.bind(region, type, writes.length > 0);
-    bindings.set(buffer, { name, width: isVector || buffer.storage === "u8" ? 4 : 1, shift: region.start.times(-1) });
+    bindings.set(buffer, { name, width, shift: region.start.times(-1) });
   }
   return bindings;
 }
@@ -81,15 +90,8 @@ export function bindLoads(shader: ShaderBuilder, values: readonly Expression[]):
   const loads = loadsOf(values);
   const entries = [...new Set(loads.map(({ buffer }) => buffer))].map((buffer): [Buffer, Binding] => {
     const region = regionOf(loads.filter((load) => load.buffer === buffer));
-    const isBytes = buffer.storage === "u8";
-    return [
-      buffer,
-      {
-        name: shader.bind(region, isBytes ? "u32" : buffer.storage),
-        width: isBytes ? 4 : 1,
-        shift: region.start.times(-1),
-      },
-    ];
+    const { type, width } = bindingTypeOf(buffer, false);
+    return [buffer, { name: shader.bind(region, type), width, shift: region.start.times(-1) }];
   });
   return new Map(entries);
 }
@@ -192,8 +194,13 @@ for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toS
 
   #load({ buffer, index, lookup }: Load): string {
     const { name, width, shift } = this.bindings.get(buffer)!;
-    const row = lookup ? ` + min(${this.value(lookup.row)}, ${lookup.last}u) * ${lookup.stride / width}u` : "";
-    const entry = this.#name(`${name}[${this.index(index.plus(shift).div(width))}${row}]`);
+    const row = lookup && `min(${this.value(lookup.row)}, ${lookup.last}u)`;
+    if (buffer.storage === "bf16") {
+      const at = this.#name(`${this.index(index.plus(shift))}${lookup ? ` + ${row} * ${lookup.stride}u` : ""}`);
+      return widenBf16(this.#name(`${name}[${at} / 2u]`), `(${at} % 2u)`);
+    }
+    const skipped = lookup ? ` + ${row} * ${lookup.stride / width}u` : "";
+    const entry = this.#name(`${name}[${this.index(index.plus(shift).div(width))}${skipped}]`);
     if (buffer.storage === "u8") return `f32((${entry} >> (8u * ${this.index(index.mod(4))})) & 255u)`;
     const element = width === 1 ? entry : `${entry}[${index.mod(width).offset}]`;
     return buffer.storage === "f16" ? `f32(${element})` : element;

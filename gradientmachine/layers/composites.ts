@@ -25,6 +25,12 @@ export const blockSchema = z
       .max(1000)
       .optional()
       .describe("Chains this many copies by their first input, each with its own weights."),
+    recompute: z
+      .boolean()
+      .optional()
+      .describe(
+        "Keeps only each copy's inputs for backward, which runs its forward again. It saves memory, and costs time.",
+      ),
   })
   .describe("The layers of a block, named LAYER.NAME or, with `repeat`, LAYER.0.NAME and so on.");
 export type BlockOptions = z.output<typeof blockSchema>;

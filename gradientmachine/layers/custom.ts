@@ -141,6 +141,7 @@ export const custom = defineLayer({
       .describe("For a layer of whole sequences: the first and last offsets that a token sees, or null for no limit."),
   },
   receptiveField: ({ receptiveField = [0, 0] }) => [offsetsOf(receptiveField)],
+  decodes: ({ receptiveField }) => !receptiveField,
   build(tensors, layer, { definition, with: options, code, receptiveField }) {
     const run: Run = (inputs, provider, axes) =>
       runCustom(definition, axes, layer, () => code!(inputs, createContext(provider, axes), options));

@@ -123,6 +123,8 @@ export interface Signature<Options = object> {
   fieldSize?(options: Options): number;
   /** For a layer that looks along a sequence: how far, in its input of this number. */
   receptiveField?(options: Options, input: number): ReceptiveField;
+  /** For a layer that takes a sequence or looks along one: whether it is right for a sequence that has a `cache`. */
+  decodes?(options: Options): boolean;
   /** In mixed precision: `f16` rounds the output, and `promote` does so if all inputs are rounded. Otherwise it is f32. */
   readonly autocast?: "f16" | "promote";
   /** The activation that the layer is equivalent to. */

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { asTokens, type Value } from "../rows.js";
+import { asTokens, type TokenCache, type Value } from "../rows.js";
 import { attentionField, dropOut, keyMask, roundedIfMixed, stacked } from "./common.js";
 import { count, defineLayer, filledWith, type LayerContext, scaledUniform } from "./layer.js";
 import { rotarySchema, rotate } from "./rotary.js";
@@ -107,13 +107,30 @@ function attendToAll([q, k, v]: readonly t.Tensor[], mask: t.Tensor, options: Op
   });
 }
 
+/** The same for the latest tokens, in decoding. The queries that share a head of keys are one matrix, which reads it once. */
+function attendToCache([q, ...latest]: readonly t.Tensor[], cache: TokenCache, layer: LayerContext): t.Tensor {
+  const [steps, rows, heads, depth] = q.shape;
+  const [, , keyHeads] = latest[0].shape;
+  const [k, v] = ["keys", "values"].map((part, i) => {
+    const all = t.transpose(cache.extend(`${layer.name}.${part}`, latest[i]), [0, 2, 1, 3]);
+    return t.reshape(all, [rows * keyHeads, all.shape[2], depth]);
+  });
+  const [batch, length] = k.shape;
+  const queries = t.reshape(t.transpose(q, [1, 2, 0, 3]), [batch, (heads / keyHeads) * steps, depth]);
+  const positions = t.broadcast(t.reshape(t.transpose(cache.positions), [rows, 1, steps]), [rows, heads, steps]);
+  const isLater = t.less(t.reshape(positions, queries.shape.with(2, 1)), t.toFloat(t.iota(length)));
+  return t.plainAttention(queries, k, v, { keyMask: t.sub(1, isLater) });
+}
+
 function multihead([query, source]: readonly Value[], options: Options, layer: LayerContext): t.Tensor {
   const mask = keyMask(source, layer);
   const [q, k, v] = projectIn([query, source], options, layer);
   const [steps, rows, heads, depth] = q.shape;
   const turned = (x: t.Tensor): t.Tensor =>
     options.rotary ? roundedIfMixed(rotate(x, layer.sequence!, options.rotary), layer) : x;
-  const attended = attendToAll([turned(q), turned(k), v], mask, options, layer);
+  const projected = [turned(q), turned(k), v];
+  const cache = layer.sequence?.cache;
+  const attended = cache ? attendToCache(projected, cache, layer) : attendToAll(projected, mask, options, layer);
 
   const [, , width] = stacked(query).shape;
   const byToken = t.transpose(t.reshape(attended, [rows, heads, steps, depth]), [2, 0, 1, 3]);
@@ -133,6 +150,7 @@ export const selfAttention = defineLayer({
   tensors: HEAD_TENSORS,
   options: selfOptions,
   receptiveField: ({ causal }) => [[-Infinity, causal ? 0 : Infinity]],
+  decodes: ({ causal }) => causal,
   build: (_, layer, options) => multihead([layer.inputs[0], layer.inputs[0]], options, layer),
 });
 

@@ -15,6 +15,7 @@ export const positions = defineLayer({
   options: {
     learned: count.optional().describe("Learns a vector for this many places, and refuses longer sequences."),
   },
+  decodes: () => true,
   build([tokens], layer, { learned }) {
     const x = flattenRows(tokens);
     const sequence = layer.sequence!;
@@ -51,7 +52,11 @@ export const delay = defineLayer({
   options: { by: count.default(1).describe("The number of places.") },
   receptiveField: ({ by }) => [[-by, -by]],
   passthrough: allSources,
-  build: ([x], layer, { by }) => shifted(masked(x, layer), -by),
+  decodes: () => true,
+  build([tokens], layer, { by }) {
+    const x = masked(tokens, layer);
+    return layer.sequence!.cache?.delay(layer.name, x, by) ?? shifted(x, -by);
+  },
 });
 
 export const context = defineLayer({

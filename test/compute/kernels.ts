@@ -76,7 +76,17 @@ function stack() {
   return withGradients(weights.reduce(layer, images), ...weights);
 }
 
+/** A weight in bf16 as either operand, along either axis, and as a table. */
+function bf16Weight(m: number, n: number, k: number) {
+  const [x, w] = [input(m, k), new t.Variable([n, k], "bf16")];
+  const rows = t.gather(w, t.iota(n + 1));
+  return [...withGradients(t.matmulNT(x, w), x), t.matmulNT(w, x), t.mul(w, input(k)), t.transpose(w), rows];
+}
+
 const matmuls = {
+  "a weight in bf16, of primes": () => bf16Weight(3, 7, 31),
+  "a weight in bf16, in twos": () => bf16Weight(2, 18, 10),
+  "a weight in bf16, in eights, with many rows": () => bf16Weight(264, 24, 40),
   "a matmul of ones": () => matmul(1, 1, 1),
   "a matmul of primes": () => matmul(13, 7, 31),
   "a matmul one past its tiles": () => matmul(129, 65, 33),
