@@ -11,9 +11,6 @@ import type { DataSpec } from "./spec.js";
 import { finishRows, rowBytesOf, type Rows } from "./store.js";
 
 export function assumeEncoding({ inputs }: DataSpec): Encoding {
-  for (const [name, { type }] of Object.entries(inputs))
-    if (type === "text" || type === "subwords")
-      throw new UsageError(`inputs.${name}: random data has no text; use \`type: ids\` with \`sequence: true\``);
   const entries = Object.entries(inputs).map(([name, options]) => [
     name,
     typeOf(options).encodingFromOptions({ name, options }),

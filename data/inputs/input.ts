@@ -128,6 +128,10 @@ export function soleColumn({ name, columns }: Binding<unknown>): number {
   return columns[0];
 }
 
+export function refuseRandomText({ name }: Input<unknown>): never {
+  throw new UsageError(`inputs.${name}: random data has no text; use \`type: ids\` with \`sequence: true\``);
+}
+
 /** Thrown by `encodingFromOptions` if the job lacks an option that only data could replace. */
 export class MissingOptionError extends UsageError {
   constructor(

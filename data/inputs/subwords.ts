@@ -12,7 +12,8 @@ import { readTokenizerFiles, type TokenizerFiles, tokenizerFilesSchema } from ".
 import { type Layout, layOutCompletion, layOutPair, layOutText } from "../tokenizer/layouts.js";
 import { countSpecialTokens } from "../tokenizer/templates.js";
 import { tokenizerOf } from "../tokenizer/tokenizer.js";
-import { type Binding, type Encoder, type Input, type InputType, MissingOptionError, prefitted } from "./input.js";
+import { MissingOptionError, prefitted, refuseRandomText, roleNames } from "./input.js";
+import type { Binding, Encoder, Input, InputType } from "./input.js";
 import { maxLengthField, reportCutRows, tooManyTokens } from "./sequences.js";
 
 export const subwordsSchema = z
@@ -103,6 +104,7 @@ export const subwordsInput: InputType<Options, Encoding> = {
     );
   },
   encodingFromOptions,
+  randomize: (_values, _encoding, _random, input) => refuseRandomText(input),
   createEncoder,
   createStore: (options) => new SequenceStore(options.maxLength, Uint32Array, hasTypes(options) ? 2 : 1),
   spec: (options, { size, ends: [end, ...otherEnds] }) => ({
@@ -158,9 +160,11 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
   }
   let rows = 0;
   let cutRows = 0;
+  let paddedRows = 0;
   return {
     encode(row, store) {
-      const { ids, types, isCut } = layOut(columns.map((column) => textOf(row[column], column)));
+      const texts = columns.map((column) => textOf(row[column], column));
+      const { ids, types, isCut } = layOut(texts);
       if (options.maxLength === undefined && ids.length > limits.sequenceLength)
         throw tooManyTokens(columns[0], ids.length);
       if (ids.length === 0) {
@@ -170,7 +174,14 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
       store.push(isTyped ? ids.flatMap((id, at) => [id, types[at] ?? 0]) : ids);
       rows++;
       cutRows += Number(isCut);
+      paddedRows += Number(texts.some((text) => text.startsWith(" ") || text.endsWith(" ")));
     },
-    report: (role) => reportCutRows(binding, role, cutRows, rows),
+    report(role) {
+      const lines = reportCutRows(binding, role, cutRows, rows);
+      // A CSV file may have a space after each comma, which nobody meant as a token.
+      if (paddedRows === 0 || String(tokenizer.encode(" a ")) === String(tokenizer.encode("a"))) return lines;
+      const share = `${paddedRows} of ${rows} rows have a space at the start or end of a text`;
+      return [...lines, `${name} in the ${roleNames[role]}: ${share}, which changes their tokens`];
+    },
   };
 }

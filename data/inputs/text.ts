@@ -10,8 +10,8 @@ import { TextCounts } from "../cells/text-counts.js";
 import { tokenKindSchema, tokenNouns, tokenPatterns, tokenRuleSchema } from "../cells/tokens.js";
 import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
-import { prefitted, roleNames, soleColumn } from "./input.js";
-import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
+import { prefitted, refuseRandomText, roleNames, soleColumn } from "./input.js";
+import type { Binding, Encoder, FitterContext, InputFitter, InputType } from "./input.js";
 import { createTruncator, keepField, maxLengthField, type Truncator } from "./sequences.js";
 
 export const textSchema = z.strictObject({
@@ -55,7 +55,7 @@ type TokenFormat = Pick<Encoding, "rule" | "missing" | "readsLiterals">;
 export const textInput: InputType<Options, Encoding> = {
   createFitter,
   createEncoder,
-  encodingFromOptions: refuseRandom,
+  encodingFromOptions: refuseRandomText,
   createStore: ({ maxLength }) => new SequenceStore(maxLength),
   spec: (_options, { vocabulary, end }) => ({ type: "ids", below: vocabulary.length, end, isRanked: true }),
   tokenNames: ({ tokens }, { vocabulary }) => ({ names: vocabulary, separator: tokens === "characters" ? "" : " " }),
@@ -64,10 +64,6 @@ export const textInput: InputType<Options, Encoding> = {
 /** Display names of the special ids. The same text in a row is an ordinary token. */
 const UNKNOWN_TOKEN = "<unknown>";
 const END_TOKEN = "<end>";
-
-function refuseRandom({ name }: Input<Options>): never {
-  throw new UsageError(`inputs.${name}: random data has no text; use \`type: ids\` with \`sequence: true\``);
-}
 
 /** A row's tokens as they are kept. `ends` says whether the end token follows them. */
 function tokenizer(

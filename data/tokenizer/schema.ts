@@ -1,4 +1,5 @@
 // The parts of `tokenizer.json` that are implemented. A stage or a setting that is not listed here is refused.
+// The large schemas are lazy, since building them would add to the start of every command.
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
@@ -10,7 +11,9 @@ const stage = <Type extends string, Shape extends z.ZodRawShape>(type: Type, sha
 
 const unknownType = {
   error: ({ input }: { input?: unknown }) =>
-    isMapping(input) ? `the type ${JSON.stringify(input.type)} is not supported` : undefined,
+    isMapping(input)
+      ? `the type ${JSON.stringify(input.type)} is not supported`
+      : "expected an object with a type, as a tokenizer.json has",
 };
 
 /** A setting that must be off. */
@@ -28,21 +31,23 @@ export type Pattern = z.output<typeof patternSchema>;
 
 const replace = stage("Replace", { pattern: patternSchema, content: z.string() });
 
-const normalizerSchema = z.discriminatedUnion(
-  "type",
-  [
-    stage("BertNormalizer", {
-      clean_text: z.boolean(),
-      handle_chinese_chars: z.boolean(),
-      strip_accents: z.boolean().nullish(),
-      lowercase: z.boolean(),
-    }),
-    z.object({ type: z.enum(["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"]) }),
-    stage("Strip", { strip_left: z.boolean(), strip_right: z.boolean() }),
-    stage("Prepend", { prepend: z.string() }),
-    replace,
-  ],
-  unknownType,
+const normalizerSchema = z.lazy(() =>
+  z.discriminatedUnion(
+    "type",
+    [
+      stage("BertNormalizer", {
+        clean_text: z.boolean(),
+        handle_chinese_chars: z.boolean(),
+        strip_accents: z.boolean().nullish(),
+        lowercase: z.boolean(),
+      }),
+      z.object({ type: z.enum(["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"]) }),
+      stage("Strip", { strip_left: z.boolean(), strip_right: z.boolean() }),
+      stage("Prepend", { prepend: z.string() }),
+      replace,
+    ],
+    unknownType,
+  ),
 );
 export type NormalizerConfig = z.output<typeof normalizerSchema>;
 
@@ -56,17 +61,19 @@ const metaspace = stage("Metaspace", {
   split: z.boolean().default(true),
 });
 
-const preTokenizerSchema = z.discriminatedUnion(
-  "type",
-  [
-    z.object({ type: z.enum(["BertPreTokenizer", "Whitespace", "WhitespaceSplit"]) }),
-    stage("ByteLevel", { add_prefix_space: z.boolean(), use_regex: z.boolean().default(true) }),
-    stage("Split", { pattern: patternSchema, behavior: behaviorSchema, invert: z.boolean() }),
-    stage("Digits", { individual_digits: z.boolean() }),
-    stage("Punctuation", { behavior: behaviorSchema.default("Isolated") }),
-    metaspace,
-  ],
-  unknownType,
+const preTokenizerSchema = z.lazy(() =>
+  z.discriminatedUnion(
+    "type",
+    [
+      z.object({ type: z.enum(["BertPreTokenizer", "Whitespace", "WhitespaceSplit"]) }),
+      stage("ByteLevel", { add_prefix_space: z.boolean(), use_regex: z.boolean().default(true) }),
+      stage("Split", { pattern: patternSchema, behavior: behaviorSchema, invert: z.boolean() }),
+      stage("Digits", { individual_digits: z.boolean() }),
+      stage("Punctuation", { behavior: behaviorSchema.default("Isolated") }),
+      metaspace,
+    ],
+    unknownType,
+  ),
 );
 export type PreTokenizerConfig = z.output<typeof preTokenizerSchema>;
 
@@ -77,28 +84,33 @@ const vocab = z.custom<Record<string, number>>(
 );
 const isMerge = (merge: unknown): boolean => typeof merge === "string" || (Array.isArray(merge) && merge.length === 2);
 
-const modelSchema = z.discriminatedUnion(
-  "type",
-  [
-    stage("WordPiece", {
-      vocab,
-      unk_token: z.string(),
-      continuing_subword_prefix: z.string(),
-      max_input_chars_per_word: z.int().max(1000),
-    }),
-    stage("BPE", {
-      vocab,
-      merges: z.custom<unknown[]>((value) => Array.isArray(value) && value.every(isMerge), "expected pairs of tokens"),
-      unk_token: z.string().nullish(),
-      fuse_unk: z.boolean().nullish(),
-      byte_fallback: z.boolean().nullish(),
-      ignore_merges: z.boolean().nullish(),
-      dropout: unsupported,
-      continuing_subword_prefix: unsupported,
-      end_of_word_suffix: unsupported,
-    }),
-  ],
-  unknownType,
+const modelSchema = z.lazy(() =>
+  z.discriminatedUnion(
+    "type",
+    [
+      stage("WordPiece", {
+        vocab,
+        unk_token: z.string(),
+        continuing_subword_prefix: z.string(),
+        max_input_chars_per_word: z.int().max(1000),
+      }),
+      stage("BPE", {
+        vocab,
+        merges: z.custom<unknown[]>(
+          (value) => Array.isArray(value) && value.every(isMerge),
+          "expected pairs of tokens",
+        ),
+        unk_token: z.string().nullish(),
+        fuse_unk: z.boolean().nullish(),
+        byte_fallback: z.boolean().nullish(),
+        ignore_merges: z.boolean().nullish(),
+        dropout: unsupported,
+        continuing_subword_prefix: unsupported,
+        end_of_word_suffix: unsupported,
+      }),
+    ],
+    unknownType,
+  ),
 );
 export type ModelConfig = z.output<typeof modelSchema>;
 
@@ -109,39 +121,45 @@ function withModelType(model: unknown): unknown {
 }
 
 const typeIdSchema = z.int().nonnegative();
-const templateSchema = z.array(
-  z.union([
-    z.object({ SpecialToken: z.object({ id: z.string(), type_id: typeIdSchema }) }),
-    z.object({ Sequence: z.object({ id: z.enum(["A", "B"]), type_id: typeIdSchema }) }),
-  ]),
+const templateSchema = z.lazy(() =>
+  z.array(
+    z.union([
+      z.object({ SpecialToken: z.object({ id: z.string(), type_id: typeIdSchema }) }),
+      z.object({ Sequence: z.object({ id: z.enum(["A", "B"]), type_id: typeIdSchema }) }),
+    ]),
+  ),
 );
 const namedId = z.tuple([z.string(), idSchema]);
 
-const postProcessorSchema = z.discriminatedUnion(
-  "type",
-  [
-    stage("TemplateProcessing", {
-      single: templateSchema,
-      pair: templateSchema,
-      special_tokens: z.record(z.string(), z.object({ ids: z.array(idSchema) })),
-    }),
-    z.object({ type: z.enum(["BertProcessing", "RobertaProcessing"]), cls: namedId, sep: namedId }),
-    stage("ByteLevel", {}),
-  ],
-  unknownType,
+const postProcessorSchema = z.lazy(() =>
+  z.discriminatedUnion(
+    "type",
+    [
+      stage("TemplateProcessing", {
+        single: templateSchema,
+        pair: templateSchema,
+        special_tokens: z.record(z.string(), z.object({ ids: z.array(idSchema) })),
+      }),
+      z.object({ type: z.enum(["BertProcessing", "RobertaProcessing"]), cls: namedId, sep: namedId }),
+      stage("ByteLevel", {}),
+    ],
+    unknownType,
+  ),
 );
 export type PostProcessorConfig = z.output<typeof postProcessorSchema>;
 
-const decoderSchema = z.discriminatedUnion(
-  "type",
-  [
-    z.object({ type: z.enum(["ByteLevel", "ByteFallback", "Fuse"]) }),
-    stage("WordPiece", { prefix: z.string(), cleanup: z.boolean() }),
-    stage("Strip", { content: z.string(), start: z.int().nonnegative(), stop: unsupported }),
-    metaspace,
-    replace,
-  ],
-  unknownType,
+const decoderSchema = z.lazy(() =>
+  z.discriminatedUnion(
+    "type",
+    [
+      z.object({ type: z.enum(["ByteLevel", "ByteFallback", "Fuse"]) }),
+      stage("WordPiece", { prefix: z.string(), cleanup: z.boolean() }),
+      stage("Strip", { content: z.string(), start: z.int().nonnegative(), stop: unsupported }),
+      metaspace,
+      replace,
+    ],
+    unknownType,
+  ),
 );
 export type DecoderConfig = z.output<typeof decoderSchema>;
 
@@ -166,14 +184,16 @@ function stages<Schema extends z.ZodType>(schema: Schema, key: string) {
 }
 
 /** The file's `truncation` and `padding` are left out, since transformers sets them anew for each call. */
-export const tokenizerSchema = z.object({
-  model: z.preprocess(withModelType, modelSchema),
-  added_tokens: z.array(addedTokenSchema).default([]),
-  normalizer: stages(normalizerSchema, "normalizers"),
-  pre_tokenizer: stages(preTokenizerSchema, "pretokenizers"),
-  post_processor: stages(postProcessorSchema, "processors"),
-  decoder: stages(decoderSchema, "decoders"),
-});
+export const tokenizerSchema = z.lazy(() =>
+  z.object({
+    model: z.preprocess(withModelType, modelSchema),
+    added_tokens: z.array(addedTokenSchema).default([]),
+    normalizer: stages(normalizerSchema, "normalizers"),
+    pre_tokenizer: stages(preTokenizerSchema, "pretokenizers"),
+    post_processor: stages(postProcessorSchema, "processors"),
+    decoder: stages(decoderSchema, "decoders"),
+  }),
+);
 export type TokenizerConfig = z.output<typeof tokenizerSchema>;
 
 /** Throws UsageError, which names `file` and the first setting that is wrong. */
@@ -182,7 +202,7 @@ export function parseFile<Schema extends z.ZodType>(file: string, schema: Schema
   try {
     json = JSON.parse(text);
   } catch (error) {
-    throw new UsageError(`${file}: expected JSON, but ${(error as Error).message}`);
+    throw new UsageError(`${file}: expected JSON, but ${(error as Error).message.replace(/\s+/g, " ")}`);
   }
   const { data, error } = schema.safeParse(json);
   if (!error) return data;

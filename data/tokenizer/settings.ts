@@ -11,21 +11,23 @@ const tokenName = z
   .nullish();
 const flag = z.boolean().nullish();
 
-const settingsSchema = z.object({
-  tokenizer_class: z.string().nullish(),
-  bos_token: tokenName,
-  eos_token: tokenName,
-  pad_token: tokenName,
-  added_tokens_decoder: z.record(z.string().regex(/^\d{1,6}$/), addedTokenSchema.omit({ id: true })).nullish(),
-  do_lower_case: flag,
-  strip_accents: flag,
-  tokenize_chinese_chars: flag,
-  add_prefix_space: flag,
-  add_bos_token: flag,
-  add_eos_token: flag,
-  split_special_tokens: flag,
-  truncation_side: z.enum(["left", "right"]).nullish(),
-});
+const settingsSchema = z.lazy(() =>
+  z.object({
+    tokenizer_class: z.string().nullish(),
+    bos_token: tokenName,
+    eos_token: tokenName,
+    pad_token: tokenName,
+    added_tokens_decoder: z.record(z.string().regex(/^\d{1,6}$/), addedTokenSchema.omit({ id: true })).nullish(),
+    do_lower_case: flag,
+    strip_accents: flag,
+    tokenize_chinese_chars: flag,
+    add_prefix_space: flag,
+    add_bos_token: flag,
+    add_eos_token: flag,
+    split_special_tokens: flag,
+    truncation_side: z.enum(["left", "right"]).nullish(),
+  }),
+);
 export type Settings = z.output<typeof settingsSchema>;
 
 /** `file` is the path of `tokenizer.json`, for messages. */

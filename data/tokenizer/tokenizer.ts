@@ -64,10 +64,10 @@ function createTokenizer(config: TokenizerConfig, settings: Settings): Tokenizer
     normalize,
   );
 
-  const spellings: string[] = [];
+  const spellings: (string | undefined)[] = [];
   for (const [token, id] of model.ids) spellings[id] = token;
   for (const { content, id } of added) spellings[id] = content;
-  const tokens = Array.from(spellings, (token = "") => token);
+  const tokens = Array.from(spellings, (token) => token ?? "");
   const specials = new Set(added.filter(({ special }) => special).map(({ id }) => id));
   const [start, end, padding] = [settings.bos_token, settings.eos_token, settings.pad_token].map((token) =>
     token && tokens.includes(token) ? tokens.lastIndexOf(token) : undefined,

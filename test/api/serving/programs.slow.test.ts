@@ -15,6 +15,7 @@ const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(root, "docs/api/se
 
 /** In this project, loading one of these ends the process with exit code 7. */
 const TRAPS = ["webgpu", "@grpc/grpc-js", "@grpc/proto-loader", "@grpc/reflection", "grpc-health-check", "etcd3"];
+TRAPS.push("@huggingface/tokenizers");
 
 const work = new Workspace({
   ...Object.fromEntries(TRAPS.map((name) => [`node_modules/${name}/index.js`, "module.exports = process.exit(7);"])),

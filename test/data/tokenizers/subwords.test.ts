@@ -71,6 +71,13 @@ test("the saved encoding reads later files, and gives back the tokenizer's files
   expect(Object.fromEntries(Object.entries(files).map(([name, text]) => [name, JSON.parse(text)]))).toEqual(bert.files);
 });
 
+test("spaces at the ends of cells are noted, if the tokenizer sees them", async () => {
+  const notesOf = async ({ files }: typeof bert) =>
+    (await loadRows([{ x: " a" }, { x: "a b" }, { x: "b " }], { x: { tokenizer: writeTokenizer(files) } })).notes;
+  expect(await notesOf(gpt2)).toEqual([expect.stringContaining("2 of 3 rows have a space at the start or end")]);
+  expect(await notesOf(bert)).toEqual([]);
+});
+
 test("null, a number and half of a surrogate pair are text", async () => {
   const rows = [null, "", 12, "12", "\uD83D", "\uFFFD"].map((x) => ({ x }));
   const ids = tokensIn((await loadRows(rows, { x: { tokenizer: writeTokenizer(llama3.files) } })).train, "x");
@@ -93,7 +100,7 @@ describe("refuses", () => {
     [{ model: { ...original.model, dropout: 0.1 } }, "model.dropout: this setting is not supported"],
     [{ model: { ...original.model, unk_token: "?!?" } }, "model: the vocabulary lacks the token for unknown text"],
     [{ model: { ...original.model, vocab: { a: 2 ** 31 } } }, "model.vocab: expected tokens with ids below 1048576"],
-    [{ model: undefined }, "model: "],
+    [{ model: undefined }, "model: expected an object with a type"],
     [split("[+]\\p{L}++"), String.raw`the pattern "[+]\\p{L}++" is not supported: JavaScript has no ++`],
     [split("(a"), 'the pattern "(a" is not supported'],
   ] as const)("a tokenizer, by the name of its fault: %#", async ([change, message]) => {
@@ -111,6 +118,11 @@ describe("refuses", () => {
     [undefined, "inputs.x: expected a `tokenizer`, or --init"],
   ])("a file that is no tokenizer: %#", async ([tokenizer, message]) => {
     expect(await refusal(loadRows([{ x: "a" }], { x: { tokenizer } }))).toContain(message);
+  });
+
+  test("random data", async () => {
+    const x = { type: "subwords", tokenizer: writeTokenizer(bert.files), maxLength: 8 };
+    expect(await refusal(load({ format: "random", rows: 2 }, { x }))).toContain("inputs.x: random data has no text");
   });
 
   test.for([
