@@ -215,6 +215,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
     test.for([
       "a matmul of primes",
       "a matmul in fours",
+      "a weight in bf16, in eights, with many rows",
       "a convolution in eights",
       "a batch of matmuls between interleaved heads",
     ])("%s, in mixed precision", async (name, { skip }) => {
