@@ -199,7 +199,7 @@ function fillKeyTables(tables) {
 
 /** The Markdown tables of the job's keys, by the name in their marker. */
 function keyTables(job) {
-  const { data, inputs, parameters, optimizer, train, cluster, init, generate } = job.properties;
+  const { data, inputs, parameters, optimizer, train, cluster, init, generate, lora } = job.properties;
   const keys = (part) => keysIn(variants(job, part));
   const methods = variants(job, optimizer);
   const rules = methods.filter((method) => method.properties.schedule && tagOf(method) !== "custom");
@@ -243,6 +243,7 @@ function keyTables(job) {
     cluster: keyTable(keys(cluster)),
     init: keyTable(keys(init)),
     generate: keyTable(keys(generate)),
+    lora: keyTable(keys(lora)),
   };
 }
 

@@ -10,7 +10,7 @@ import { custom } from "./custom.js";
 import * as embedding from "./embedding.js";
 import * as images from "./images.js";
 import { type LayerContext, layerNameSchema, type Signature } from "./layer.js";
-import * as multihead from "./multihead.js";
+import * as multihead from "./multihead-attention.js";
 import * as normalization from "./normalization.js";
 import * as pooling from "./pooling.js";
 import * as recommenders from "./recommenders.js";
