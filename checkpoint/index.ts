@@ -39,6 +39,7 @@ export {
 } from "./tables.js";
 export { type Conversion, type StoredPart, storedParts, toStored } from "./weights/conversion.js";
 export { parseSettings, readSettings, readSettingsFiles } from "./weights/huggingface.js";
+export { storedTensor } from "./weights/floats.js";
 export { NameMap } from "./weights/name-map.js";
 export { adapterMatrices, mergedTensor } from "./weights/merged.js";
 export { computedTensor, type LazyTensor, lazyTensor, readChunks, readValues } from "./weights/state-dict.js";

@@ -5,7 +5,7 @@ import { type TensorReader, type TensorSource, UsageError } from "../files/index
 import { piecesOf, type Span } from "../optimizers/index.js";
 import { rowsInPiece } from "../pserver/index.js";
 import { formatShape, loadF16Codec } from "../util/index.js";
-import { QUANTIZED_VERSION } from "./saved.js";
+import { QUANTIZED_VERSION, versionMetadataFor } from "./saved.js";
 import { tensorName } from "./weights/specs.js";
 import { LazyStateDict, lazyTensors, type StateDict } from "./weights/state-dict.js";
 
@@ -25,8 +25,8 @@ export interface StoredRows {
   readonly min?: Float32Array;
 }
 
-export const quantizedMetadata = (bits: RowBits): Record<string, string> => ({
-  "scull.version": String(QUANTIZED_VERSION),
+export const quantizedMetadata = (bits: RowBits, tensors: readonly TensorSource[] = []): Record<string, string> => ({
+  ...versionMetadataFor(tensors, QUANTIZED_VERSION),
   [BITS_KEY]: String(bits),
 });
 

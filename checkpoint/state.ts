@@ -10,6 +10,7 @@ import type { StatePiece } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { allFinite, joinArrays } from "../util/index.js";
 import { applyPendingDecay, type PendingDecay } from "./pending-decay.js";
+import { inStoredType, storedTensor } from "./weights/floats.js";
 import { tensorName } from "./weights/specs.js";
 
 /** Where initial values come from: a file's tensors where it has them, and otherwise the layers' initializers. */
@@ -92,7 +93,7 @@ export async function* initialPieces(
   }
 }
 
-/** Loads the tensors of `specs` into the machine, and returns their checksum. */
+/** Loads the tensors of `specs` into the machine, and returns the checksum of what it then holds. */
 export async function loadTensors(
   machine: GradientMachine,
   specs: readonly TensorSpec[],
@@ -104,7 +105,7 @@ export async function loadTensors(
     for await (const values of initialValues(spec, source)) {
       machine.write(spec.name, values, done);
       done += values.length;
-      checksum = crc32(values, checksum);
+      checksum = crc32(inStoredType(spec, values), checksum);
     }
   }
   return checksum;
@@ -147,12 +148,11 @@ function finiteSource(
 }
 
 /** Some of the machine's buffers, to save. */
-export const currentBuffers = (
-  machine: GradientMachine,
-  specs: readonly TensorSpec[],
-  step: number,
-): TensorSource<Float32Array>[] =>
-  specs.map(({ name, shape }) => finiteSource(step, name, shape, 0, (span) => machine.readBuffer(name, span)));
+export const currentBuffers = (machine: GradientMachine, specs: readonly TensorSpec[], step: number): TensorSource[] =>
+  specs.map((spec) => {
+    const source = finiteSource(step, spec.name, spec.shape, 0, (span) => machine.readBuffer(spec.name, span));
+    return storedTensor(spec, () => source.chunks());
+  });
 
 /**
  * The dense tensors that change: the running statistics, and its weights or else the `optimizer`'s with their slots.
@@ -162,7 +162,7 @@ export function currentState(
   machine: GradientMachine,
   step: number,
   optimizer?: { slots: readonly string[]; read(vector: string, span: Span): Promise<Float32Array> },
-): TensorSource<Float32Array>[] {
+): TensorSource[] {
   const parameters = machine.network.layout.parameters.flatMap(({ name, shape, offset }) => [
     finiteSource(step, name, shape, offset, (span) => optimizer?.read("weight", span) ?? machine.weights.read(span)),
     ...(optimizer?.slots ?? []).map((slot) =>

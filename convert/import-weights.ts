@@ -7,6 +7,7 @@ import {
   initialValues,
   isHashed,
   rowNumberKeys,
+  storedTensor,
   tensorName,
   tensorSpecs,
 } from "../checkpoint/index.js";
@@ -82,7 +83,7 @@ async function learnInputs(document: JobDocument<Job>, warmStart?: WarmStart): P
 function savedFor(spec: TensorSpec, initial: InitialState, { train: { seed } }: Job): TensorSource[] {
   const tensors = initial.tensors!;
   const shape = expectedShape(tensors, spec);
-  const values = { name: spec.name, shape, chunks: () => initialValues({ ...spec, shape }, { tensors, seed }) };
+  const values = storedTensor({ ...spec, shape }, () => initialValues({ ...spec, shape }, { tensors, seed }));
   if (!isHashed(spec)) return [values];
   const copyOf = (name: string, dtype: "U64" | "U8"): TensorSource => ({
     name,

@@ -11,6 +11,7 @@ import {
   refuseQuantized,
   type RowBits,
   rowTypeFor,
+  storedTensor,
 } from "../checkpoint/index.js";
 import { product } from "../compute/index.js";
 import { replaceFolder, TensorFile, UsageError, writeTensors } from "../files/index.js";
@@ -39,17 +40,19 @@ export async function writeQuantizedModel(
   module?: string,
 ): Promise<QuantizedExport> {
   const folder = await replaceableFolder(out, exportedFilesIn);
-  return withSavedModel(path, module, async ({ metadata, tensors: file }, { layout: { tables } }) => {
+  return withSavedModel(path, module, async ({ metadata, tensors: file }, { frozen, layout: { tables } }) => {
     refuseQuantized(path, file);
     if (tables.length === 0)
       throw new UsageError(`${path}: has no rows to quantize, since no embedding has sparse: true or a capacity`);
     const tensors = [...file.tensors].flatMap(([name, type]) => {
       if (tables.some((table) => table.name === name)) return quantizedTensors(file, name, bits);
+      const spec = frozen.find((one) => one.name === name);
+      if (spec) return storedTensor(spec, () => file.chunks(name));
       return isKeyTexts({ name, ...type }) ? [] : copyOf(file, name);
     });
     const model = JSON.stringify({ ...metadata, job: withoutPaths(metadata.job), publication: undefined });
     await replaceFolder(folder, (draft) =>
-      writeTensors(join(draft, MODEL_FILE), tensors, { ...quantizedMetadata(bits), "scull.model": model }),
+      writeTensors(join(draft, MODEL_FILE), tensors, { ...quantizedMetadata(bits, tensors), "scull.model": model }),
     );
     const sumOver = (rowBytes: (size: number) => number): number =>
       tables.reduce((sum, { name, size }) => sum + file.tensors.get(name)!.shape[0] * rowBytes(size), 0);

@@ -1,6 +1,7 @@
 // Floats that a file stores in another width than the f32 in which scull passes them.
 
 import type { Dtype, TensorReader, TensorSource } from "../../files/index.js";
+import type { TensorSpec } from "../../gradientmachine/index.js";
 import { fromBf16, fromF16, toBf16 } from "../../util/index.js";
 import { LazyStateDict, lazyTensors } from "./state-dict.js";
 
@@ -27,10 +28,16 @@ export function widened(
   return new LazyStateDict(path, tensors, file);
 }
 
-export const narrowedToBf16 = (tensor: TensorSource<Float32Array>): TensorSource => ({
-  ...tensor,
-  dtype: "BF16",
+/** Values as the machine keeps them, which is also how they are saved. */
+export const inStoredType = ({ isBf16 }: TensorSpec, values: Float32Array): Float32Array | Uint16Array =>
+  isBf16 ? toBf16(values, new Uint16Array(values.length)) : values;
+
+/** The tensor to save for `spec`, of these values. */
+export const storedTensor = (spec: TensorSpec, chunks: TensorSource<Float32Array>["chunks"]): TensorSource => ({
+  name: spec.name,
+  shape: spec.shape,
+  dtype: spec.isBf16 ? "BF16" : "F32",
   async *chunks() {
-    for await (const values of tensor.chunks()) yield toBf16(values, new Uint16Array(values.length));
+    for await (const values of chunks()) yield inStoredType(spec, values);
   },
 });

@@ -6,9 +6,7 @@ import { serveHere, trainTogether } from "../pserver/support.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, ENDLESS, heartFiles, resumesAsUnbroken, tensorsOf, trainHere } from "../support/runs.js";
 
-const work = new Workspace({
-  ...heartFiles,
-  "wide.yaml": `data: { format: random, rows: 16 }
+const WIDE_JOB = `data: { format: random, rows: 16 }
 inputs: { x: { type: dense, shape: [2048] }, label: { type: class, classes: 2 } }
 layers:
   wide: { type: fc, input: x, size: 512 }
@@ -17,7 +15,11 @@ parameters: { wide: { frozen: true } }
 cost: { type: crossEntropy, label: label }
 optimizer: { type: adam, learningRate: 0.01 }
 train: { passes: 2, batchSize: 8 }
-`,
+`;
+const work = new Workspace({
+  ...heartFiles,
+  "wide.yaml": WIDE_JOB,
+  "narrow.yaml": WIDE_JOB.replace("frozen: true", "frozen: true, bits: 16"),
   "tables.yaml": `data: { format: random, rows: 64 }
 inputs: { words: { type: ids, shape: [4], below: 50 }, slots: { type: ids, shape: [4], below: 50 }, label: { type: class, classes: 2 } }
 layers:
@@ -69,8 +71,9 @@ test("a frozen table is in no server's shard, and the run resumes alone", async 
 
 test("a trainer that has other frozen weights is refused, and one with the same --init joins a resumed run", async () => {
   const cluster = { mode: "sync", trainers: 2 };
-  const job = "wide.yaml";
-  await trainHere(work, "base", { job, set: ["train.seed=5"] });
+  // Trainer 0 resumes from bf16, and the other rounds the f32 of --init.
+  const job = "narrow.yaml";
+  await trainHere(work, "base", { job: "wide.yaml", set: ["train.seed=5"] });
   const init = "base/model.safetensors";
   await trainTogether(work, "tuned", cluster, { job, init });
   const resume = { job, set: ["train.passes=3"], reuse: "resume" as const };

@@ -3,7 +3,9 @@ import { copyFileSync, cpSync, readdirSync, readFileSync, rmSync, statSync, writ
 import { beforeAll, expect, test } from "vitest";
 import { openSaved, save } from "../../dist/checkpoint/saved.js";
 import { TensorFile } from "../../dist/files/index.js";
+import { bf16ToNumber, numberToBf16 } from "../../dist/util/index.js";
 import { Workspace } from "../support/cli.js";
+import { runHere } from "../support/here.js";
 import { areIdentical, heartFiles, type Options, tensorsOf, trainHere } from "../support/runs.js";
 
 const work = new Workspace(heartFiles);
@@ -48,6 +50,24 @@ test("no checkpoint has them, not even for the best pass, and the model is whole
     names: ["out.weight", "out.bias", "hidden.weight", "hidden.bias"],
     version: "2",
   });
+});
+
+test("those of 16 bits are BF16 in every file, and resume as they were", async () => {
+  const set = ["parameters={out: {frozen: true, bits: 16}}"];
+  await train("narrow", { set });
+  await resume("narrow", ...set);
+  await train("narrow-unbroken", { set: [...set, "train.passes=3"] });
+  expect(await areIdentical(work.path("narrow"), work.path("narrow-unbroken"))).toBe(true);
+  const overrides = [...FROZEN, ...set].flatMap((one) => ["--set", one]);
+  await runHere(work.path(), ["import", "first/model.safetensors", "--job", "job.yaml", "--out", "in", ...overrides]);
+  for (const path of [frozenPath("narrow"), ...["narrow", "in"].map((run) => work.path(run, "model.safetensors"))]) {
+    const file = await TensorFile.open(path);
+    await file.close();
+    const narrow = [...file.tensors].flatMap(([name, { dtype }]) => (dtype === "BF16" ? name : []));
+    expect([narrow, file.metadata["scull.version"]]).toEqual([["out.weight"], "4"]);
+  }
+  const rounded = (await tensorsOf(work.path("first")))["out.weight"].map((x) => bf16ToNumber(numberToBf16(x)));
+  expect((await tensorsOf(work.path("in")))["out.weight"]).toEqual(rounded);
 });
 
 test("a copied folder resumes as an unbroken run, and does not write them again", async () => {

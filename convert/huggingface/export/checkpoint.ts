@@ -105,7 +105,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   }
   if (!body.classifier.bias && outputs?.some(({ offset }) => offset !== 0))
     throw new UsageError(
-      `a ${original.family} classifier has no bias, with which to shift its outputs as its cost does`,
+      `a ${original.family} classifier has no bias, with which to add its label's mean or its cost's shift. Train it without \`standardize\` or \`negativesKept\``,
     );
 
   const pooler = head.type === "vectors" ? poolerOf(body) : [];
