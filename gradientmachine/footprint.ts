@@ -9,6 +9,9 @@ import type { Network } from "./network.js";
 
 const bytesOf = ({ shape, isBf16 }: TensorSpec): number => (isBf16 ? 2 : 4) * t.product(shape);
 
+/** What dense tensors take on a device. */
+export const bytesOfTensors = (specs: readonly TensorSpec[]): number => t.sumOf(specs.map(bytesOf));
+
 /** The most that all of a device's buffers may take. WebGPU does not tell a GPU's memory. */
 const memoryOf = t.byBackend<[], number>({
   cpu: ({ maxBufferBytes }) => maxBufferBytes,
@@ -24,8 +27,8 @@ interface Footprint {
 function footprintOf({ parameters, buffers }: Network, stateVectors: number): Footprint {
   const tensors = [...parameters, ...buffers];
   const count = t.sumOf(tensors.map(({ shape }) => t.product(shape)));
-  const weights = t.sumOf(tensors.map(bytesOf));
-  const state = stateVectors * t.sumOf(parameters.map(bytesOf));
+  const weights = bytesOfTensors(tensors);
+  const state = stateVectors * bytesOfTensors(parameters);
   const training = state > 0 ? `, and their gradient and optimizer state ${formatBytes(state)} more` : "";
   return {
     bytes: weights + state,

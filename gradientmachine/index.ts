@@ -25,7 +25,7 @@ export type { Graph, TableSpec, TensorSpec } from "./graph.js";
 export type { LayerCode } from "./layers/custom.js";
 export { nameSchema } from "./layers/layer.js";
 export { eachAxis, pair } from "./layers/common.js";
-export { checkFits, createMachineIfFits } from "./footprint.js";
+export { bytesOfTensors, checkFits, createMachineIfFits } from "./footprint.js";
 export { Feed } from "./feed.js";
 export { type InputKinds, modelShape } from "./model-options.js";
 export { type Adapter, adapterTensorsOf, isAdapterTensor } from "./lora.js";

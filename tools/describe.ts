@@ -1,7 +1,7 @@
 // A job's model and the memory that training it takes, found without a GPU and without a step.
 
-import { type DeviceKind, product, type Shape, sumOf } from "../compute/index.js";
-import { type LayerOutline, outlineOf } from "../gradientmachine/index.js";
+import { type DeviceKind, sumOf } from "../compute/index.js";
+import { bytesOfTensors, type LayerOutline, outlineOf } from "../gradientmachine/index.js";
 import { loadJob, type Override } from "../job/index.js";
 import { bytesOf, isLinear, stepRuleOf, storesOf } from "../optimizers/index.js";
 import {
@@ -37,8 +37,6 @@ export interface Description {
   readonly notes: readonly string[];
 }
 
-const bytesIn = (tensors: readonly { shape: Shape }[]): number => 4 * sumOf(tensors.map(({ shape }) => product(shape)));
-
 /** The data is read, since classes and vocabularies come from it. */
 export async function describeJob(
   jobFile: string,
@@ -57,7 +55,7 @@ async function describe(preparation: Preparation, kind: DeviceKind): Promise<Des
   const { job, data, network, slices } = preparation;
   const layers = outlineOf(network);
   const notes = [...preparation.notes];
-  const dense = bytesIn(network.parameters);
+  const dense = bytesOfTensors(network.parameters);
   const sliceRows = sliceCapacity(
     data.train.count,
     stepRowsOf(job),
@@ -71,7 +69,7 @@ async function describe(preparation: Preparation, kind: DeviceKind): Promise<Des
   if (isLinear(job.optimizer)) notes.push(`${job.optimizer.type} plans no step: it holds the rows themselves`);
   const plan = isLinear(job.optimizer) ? null : await planStep(preparation, sliceRows, kind);
   const bytes = {
-    weights: dense + bytesIn(network.buffers),
+    weights: dense + bytesOfTensors(network.buffers),
     gradients: isLinear(job.optimizer) ? 0 : dense,
     optimizerState: dense * slotsIn(preparation).length,
     tables: sumOf(stores.map((store) => bytesOf(store, { index: 0, count: 1 }))),

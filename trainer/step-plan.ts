@@ -1,7 +1,7 @@
 // What forward and backward over one slice will take, found from the compiler's plan alone.
 
 import { ceilDiv, type DeviceKind, DryRunDevice, type Precision, precisionOn, sumOf } from "../compute/index.js";
-import { compileTraining, GradientMachine, ModelError } from "../gradientmachine/index.js";
+import { bytesOfTensors, compileTraining, GradientMachine, ModelError } from "../gradientmachine/index.js";
 import { splitsFiles } from "../job/index.js";
 import { modes } from "../pserver/index.js";
 import { plural } from "../util/index.js";
@@ -47,7 +47,8 @@ const USABLE_CPU_BYTES = 0.95 * 2 ** 32;
 export function fitsCpu(preparation: PlannedJob, { bytes }: Pick<StepPlan, "bytes">): boolean {
   // Weights, their gradient, its sum over the slices, and the optimizer's state.
   const copies = 3 + slotsIn(preparation).length;
-  return 4 * preparation.network.layout.size * copies + bytes <= USABLE_CPU_BYTES;
+  const { layout, buffers } = preparation.network;
+  return 4 * layout.size * copies + bytesOfTensors(buffers) + bytes <= USABLE_CPU_BYTES;
 }
 
 /** The most that `cluster.slices` and `train.accumulate` may be. */

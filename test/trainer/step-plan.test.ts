@@ -72,3 +72,18 @@ test("a step that passes the CPU's memory gets the slices with which it fits", a
   expect(await notesWith(Number(slices))).toEqual([]);
   expect(await notesWith(Number(slices) / 2)).toHaveLength(1);
 });
+
+test("frozen weights count towards the CPU's memory, by their bits", async () => {
+  const describedWith = (bits: number) => {
+    const set = [
+      "inputs={x: {type: dense, shape: [40000]}, label: {type: class, classes: 2}}",
+      "layers={wide: {type: fc, size: 30000, input: x, bias: false}, out: {type: fc, size: 2}}",
+      `parameters={wide: {frozen: true, bits: ${bits}}}`,
+      "data.rows=2",
+    ];
+    return describeJob(join(TRANSFORMER, "../mlp.yaml"), set.map(parseOverride));
+  };
+  const [wide, narrow] = [await describedWith(32), await describedWith(16)];
+  expect(wide.bytes.weights - narrow.bytes.weights).toBe(2 * 40000 * 30000);
+  expect([wide.notes, narrow.notes]).toEqual([[expect.stringContaining("too much for the CPU")], []]);
+});
