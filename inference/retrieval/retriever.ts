@@ -1,9 +1,9 @@
 // Finds the best candidates for queries, and the places that held-out items take among them.
 
 import { crc32 } from "node:zlib";
-import { hashWords, range } from "../../compute/index.js";
+import { ceilDiv, hashWords, range } from "../../compute/index.js";
 import { BatchBuffer, type Rows } from "../../data/index.js";
-import { keyAt, keysInRow } from "../../gradientmachine/index.js";
+import { keyAt, keysInRow, longestIn, paddedLength } from "../../gradientmachine/index.js";
 import type { Batch, ForwardStep, GradientMachine, RankedRow, Retrieval } from "../../gradientmachine/index.js";
 import { allFinite } from "../../util/index.js";
 import { CandidateIndex, QUERIES_AT_A_TIME } from "./candidate-index.js";
@@ -11,6 +11,8 @@ import type { Catalogue, SeenItems } from "./interactions.js";
 import { type Scored, TopK } from "./top-k.js";
 
 const CANDIDATES_IN_A_BATCH = 1024;
+/** A transformer keeps thousands of values for each token, so long texts go in smaller batches. */
+const TOKENS_IN_A_BATCH = 2 ** 14;
 
 export class Retriever {
   readonly #retrieval: Retrieval;
@@ -26,7 +28,8 @@ export class Retriever {
     private readonly seen: SeenItems,
   ) {
     this.#retrieval = machine.network.retrieval!;
-    this.#buffer = new BatchBuffer(Math.min(CANDIDATES_IN_A_BATCH, catalogue.numbers.size));
+    const fitting = ceilDiv(TOKENS_IN_A_BATCH, paddedLength(longestIn(catalogue.rows)));
+    this.#buffer = new BatchBuffer(Math.min(CANDIDATES_IN_A_BATCH, fitting, catalogue.numbers.size));
     this.#embedCandidates = this.#tower(this.#retrieval.candidate, this.#buffer.capacity);
   }
 
