@@ -14,6 +14,7 @@ export interface ExportRequest {
   readonly bits?: RowBits;
   readonly adapter?: boolean;
   readonly module?: string;
+  readonly layer?: string;
 }
 
 export interface Exported {
@@ -22,10 +23,16 @@ export interface Exported {
   readonly notes?: readonly string[];
 }
 
-export async function exportOnnx({ dir, out = "model.onnx", overwrite, module }: ExportRequest): Promise<Exported> {
+export async function exportOnnx({
+  dir,
+  out = "model.onnx",
+  overwrite,
+  module,
+  layer,
+}: ExportRequest): Promise<Exported> {
   const manifestFile = `${out}.json`;
   for (const path of [out, manifestFile]) refuseExisting({ out: path, overwrite });
-  const { model, manifest, notes } = await (await onnx()).toOnnx(dir, module);
+  const { model, manifest, notes } = await (await onnx()).toOnnx(dir, module, layer);
   // The JSON is written while the model is still a temporary file, so that a failure to write either replaces neither.
   async function* modelThenManifest(): AsyncGenerator<Uint8Array> {
     yield model;

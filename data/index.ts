@@ -51,7 +51,7 @@ export {
 } from "./inputs/keys.js";
 export { findLookalikes, type Label, LabelCounts, type Match } from "./inputs/labels.js";
 export { Moments, variesByRounding } from "./inputs/moments.js";
-export { tokenizerFilesOf } from "./inputs/subwords.js";
+export { subwordsLayoutOf, tokenizerFilesOf } from "./inputs/subwords.js";
 export { ByteStream, readBytes } from "./io/bytes.js";
 export { listFolder } from "./io/folders.js";
 export { readLines } from "./io/lines.js";

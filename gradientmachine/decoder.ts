@@ -51,9 +51,13 @@ export class Decoder {
 
   /** Whether the network generates from its earlier tokens alone, with layers that can all use a cache. */
   static supports(network: Network): boolean {
-    const { generates, tables, samples, predictingNodes } = network;
+    const { generates, tables, samples } = network;
     return (
-      generates && network.featuresOf().length === 1 && !tables.length && !samples && predictingNodes.every(decodes)
+      generates &&
+      network.featuresOf().length === 1 &&
+      !tables.length &&
+      !samples &&
+      network.nodesOf(network.predictingLayers).every(decodes)
     );
   }
 

@@ -186,9 +186,9 @@ export class Network {
     return this.heads.flatMap(({ layers }) => layers);
   }
 
-  /** The nodes that a prediction runs, in order. */
-  get predictingNodes(): Node[] {
-    const used = this.#wiring.ancestry(this.predictingLayers);
+  /** The nodes that run to compute `layers`, in order. */
+  nodesOf(layers: readonly string[]): Node[] {
+    const used = this.#wiring.ancestry(layers);
     return this.nodes.filter(({ name }) => used.has(name));
   }
 

@@ -6,7 +6,7 @@ export { inputsOf, inputWidthOf } from "./linear/inputs.js";
 export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { loadPredictor, Model, testFilesOf } from "./model.js";
 export { type HeadPrediction, plainPrediction, type Prediction } from "./prediction.js";
-export { MAX_TOP, notFiniteError, type Predictor } from "./predictor.js";
+export { checkLayer, MAX_TOP, notFiniteError, type Predictor } from "./predictor.js";
 export { ItemCounts } from "./retrieval/interactions.js";
 export { inWholeGroups, RetrievalScoring, scoringCapacity } from "./retrieval/scoring.js";
 export { loadWeights, withSavedModel } from "./saved-model.js";

@@ -321,7 +321,7 @@ export class Predictor {
   }
 }
 
-function checkLayer(layer: string, layers: readonly string[]): void {
+export function checkLayer(layer: string, layers: readonly string[]): void {
   if (layers.includes(layer)) return;
   throw new UsageError(
     `the model has no layer "${layer}"${suggestion(layer, layers) || `; it has ${layers.join(", ")}`}`,

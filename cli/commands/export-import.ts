@@ -8,7 +8,7 @@ import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
 import { exportHuggingFace, exportNpy, exportOnnx, exportQuantized } from "../exported-files.js";
 import type { Exported, ExportRequest } from "../exported-files.js";
-import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag } from "../flags.js";
+import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
 import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
@@ -58,6 +58,7 @@ const exportFlags = {
     ([8, 16] as const).find((bits) => String(bits) === text),
   ),
   adapter: { type: "boolean", describe: "For --format huggingface: the LoRA adapter alone, as PEFT saves one" },
+  layer: textFlag("layer", "For --format onnx: the layer whose output the graph gives, in place of the prediction"),
   module: moduleFlag,
   names: {
     type: "boolean",
@@ -82,6 +83,7 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
     if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
     if (flags.bits !== undefined && flags.format !== "scull") throw new UsageError("--bits is for --format scull");
     if (flags.adapter && flags.format !== "huggingface") throw new UsageError("--adapter is for --format huggingface");
+    if (flags.layer !== undefined && flags.format !== "onnx") throw new UsageError("--layer is for --format onnx");
     refuseExisting(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
     if (text) await writeResult(flags.out, text);

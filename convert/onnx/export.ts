@@ -6,7 +6,7 @@ import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "../../gradientmachine/index.js";
 import type { Graph, Network, Objective, Value } from "../../gradientmachine/index.js";
-import { withSavedModel } from "../../inference/index.js";
+import { checkLayer, withSavedModel } from "../../inference/index.js";
 import { Builder } from "./builder.js";
 import { type FormulaExporter, UnsupportedError } from "./formulas.js";
 import { HashedRows } from "./hashed-rows.js";
@@ -23,22 +23,34 @@ interface OnnxExport {
   readonly notes: readonly string[];
 }
 
-/** `module` is a job that holds the code of the model's custom layers and costs. */
-export function toOnnx(path: string, module?: string): Promise<OnnxExport> {
+/** `module` is a job that holds the code of the model's custom layers and costs. `layer` gives the output in place of the predictions. */
+export function toOnnx(path: string, module?: string, layer?: string): Promise<OnnxExport> {
   async function convert({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<OnnxExport> {
     refuseQuantized(path, tensors);
     const fault = network.customUses.find((use) => use.fault && !use.isLoss)?.fault;
     if (fault) throw new UsageError(`${path}: cannot be exported to ONNX: ${fault.message}`);
-    const saved = { metadata, network, file: tensors, hashed: await HashedRows.read(tensors, network) };
+    if (layer !== undefined) checkLayer(layer, network.layers);
+    const features = network.featuresOf(layersOf({ network, layer }));
+    const saved = {
+      metadata,
+      network,
+      layer,
+      features,
+      file: tensors,
+      hashed: await HashedRows.read(tensors, network, features),
+    };
     const { graph, outputs } = translate(saved, path);
     const model = await encodeModel(graph, path);
     const manifest = createManifest(saved, outputs, model);
     const generates = "The graph gives each token's probabilities, given those before it. It does not generate text";
-    return { model, manifest, notes: network.generates ? [generates] : [] };
+    return { model, manifest, notes: network.generates && layer === undefined ? [generates] : [] };
   }
   // A file that may be too large is verified only when its values are read, so that refusing it does not take seconds.
   return withSavedModel(path, module, convert, { maxEagerBytes: MAX_BYTES });
 }
+
+const layersOf = ({ network, layer }: Pick<SavedModel, "network" | "layer">): string[] =>
+  layer === undefined ? network.predictingLayers : [layer];
 
 interface Trace {
   readonly graph: Graph;
@@ -46,7 +58,7 @@ interface Trace {
   readonly outputs: readonly TracedOutput[];
 }
 
-/** A head's prediction, or a tower's vectors: [rows, size] or, for the tokens of the input `along`, [rows, steps, size]. */
+/** A head's prediction, or a layer's vectors: [rows, size] or, for the tokens of the input `along`, [rows, steps, size]. */
 interface TracedOutput {
   readonly name: string;
   readonly head?: Objective;
@@ -58,26 +70,27 @@ function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
   const { network } = model;
   const feed = new OnnxFeed(g, model, sizes);
   const tensors = { training: false, seed: 0, find: (name: string) => feed.weight(name) };
-  const graph = network.graph(feed, tensors, network.predictingLayers);
+  const graph = network.graph(feed, tensors, layersOf(model));
   const byRow = (x: t.Tensor, { sequence, validMask }: Value["items"]): Pick<TracedOutput, "tensor" | "along"> => ({
     tensor: sequence ? t.transpose(byStep(t.where(perRow(validMask, x), x, 0), sequence), [1, 0, 2]) : x,
     along: sequence?.input,
   });
+  const vectorsOf = (name: string, layer: string): TracedOutput => {
+    const { tensor, items } = graph.value(layer);
+    return { name, ...byRow(flattenRows(tensor), items) };
+  };
+  if (model.layer !== undefined) return { graph, exporter: feed.exporter, outputs: [vectorsOf("output", model.layer)] };
   const heads = network.heads.map((head) => {
     const { output, items } = head.build(graph);
     return { name: network.heads.length > 1 ? head.name : "output", head, ...byRow(output, items) };
   });
   const towers = network.heads.some(({ cost }) => cost.label === "item") ? (["query", "candidate"] as const) : [];
-  const vectors = towers.map((name) => {
-    const { tensor, items } = graph.value(network.retrieval![name]);
-    return { name, ...byRow(flattenRows(tensor), items) };
-  });
+  const vectors = towers.map((name) => vectorsOf(name, network.retrieval![name]));
   return { graph, exporter: feed.exporter, outputs: [...heads, ...vectors] };
 }
 
 /** Two sets of sizes, all of them primes that divide no size in the model. Sequences that must be as long share one. */
 function chooseSizes(model: SavedModel): TraceSizes[] {
-  const { network } = model;
   const { graph, outputs } = trace(new Builder(), model, { rows: 2, steps: new Map() });
   const sizes = new Set(t.dependencyOrder(outputs.map(({ tensor }) => tensor)).map(({ size }) => size));
   let prime = 100;
@@ -87,7 +100,7 @@ function chooseSizes(model: SavedModel): TraceSizes[] {
     while (isComposite(prime) || [...sizes].some((size) => size % prime === 0));
     return prime;
   };
-  const sequences = network.featuresOf().filter((name) => graph.value(name).items.sequence);
+  const sequences = model.features.filter((name) => graph.value(name).items.sequence);
   return t.range(2).map(() => {
     const steps = new Map(sequences.map((name) => [name, nextPrime()]));
     for (const constraint of graph.constraints.filter((one) => "sameLengthAs" in one)) {
@@ -130,7 +143,7 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
     }
   };
 
-  for (const node of network.predictingNodes) {
+  for (const node of network.nodesOf(layersOf(model))) {
     g.scope = node.name;
     const y = emitBoth(`layer ${node.name} (${node.options.type})`, (one) => emitLayer(g, model, node, one));
     // Later layers start from this output, and so never look into this layer's formula.
@@ -160,6 +173,6 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
   if (refusals.length > 0)
     throw new UsageError(`${path}: ${refusals.join("; ")}; --format npy writes any model's tensors`);
 
-  const inputs = network.featuresOf().flatMap((name) => Object.values(portsOf(name, network.inputs[name], metadata)));
+  const inputs = model.features.flatMap((name) => Object.values(portsOf(name, network.inputs[name], metadata)));
   return { graph: g.finish(inputs, outputs), outputs };
 }

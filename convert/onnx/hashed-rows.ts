@@ -43,8 +43,7 @@ interface HashTable {
 export class HashedRows {
   readonly #numbers = new Map<string, Map<bigint, number>>();
 
-  static async read(file: ModelTensors, network: Network): Promise<HashedRows> {
-    const features = network.featuresOf();
+  static async read(file: ModelTensors, network: Network, features: readonly string[]): Promise<HashedRows> {
     const specs = network.tables
       .filter(isHashed)
       .map(({ name, inputs }) => ({ name, inputs: [...new Set(inputs)].filter((input) => features.includes(input)) }))

@@ -59,7 +59,7 @@ export class OnnxFeed extends Feed {
     super(model.network.inputs, sizes.rows);
     const sizeOf = (input: string, axis: number): string => g.op("Shape", [input], { start: axis, end: axis + 1 });
     const steps = Array.from(sizes.steps, ([input, size]) => [size, sizeOf(input, 1)] as const);
-    const batch = sizeOf(model.network.featuresOf()[0], 0);
+    const batch = sizeOf(model.features[0], 0);
     this.exporter = new FormulaExporter(g, new Map([[sizes.rows, batch], ...steps]));
     this.exporter.bind(this.rows.count, () => g.cast(batch, "float32"));
   }

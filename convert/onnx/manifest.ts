@@ -8,6 +8,7 @@ import {
   CYCLES,
   labelIndexOf,
   numberPatternOf,
+  subwordsLayoutOf,
   tokenNamesOf,
   tokenPatterns,
   joinsOfRecords,
@@ -96,12 +97,13 @@ const rules: Rules = {
     vocabulary: numbered(vocabulary.slice(1, end), 1),
   }),
 
-  subwords: ({ pair, completion }, { files, ends }) => ({
+  subwords: ({ pair, completion }, learned) => ({
     kind: "subwords",
     second: pair !== undefined ? "pair" : completion !== undefined ? "completion" : undefined,
-    endTokens: ends,
-    tokenizer: JSON.parse(files["tokenizer.json"]) as unknown,
-    tokenizerConfig: JSON.parse(files["tokenizer_config.json"] ?? "{}") as unknown,
+    ...subwordsLayoutOf(learned, pair !== undefined),
+    endTokens: learned.ends,
+    tokenizer: JSON.parse(learned.files["tokenizer.json"]) as unknown,
+    tokenizerConfig: JSON.parse(learned.files["tokenizer_config.json"] ?? "{}") as unknown,
   }),
 
   class(options, learned) {
@@ -128,7 +130,7 @@ export interface OnnxOutput {
 }
 
 export function createManifest(source: SavedModel, ports: readonly OnnxOutput[], model: Uint8Array): object {
-  const { metadata, network } = source;
+  const { metadata } = source;
   const outputs = ports.map(({ name, port, head, along }) => {
     const label = head?.cost.label === "item" ? undefined : head?.labelName;
     const classes =
@@ -143,7 +145,7 @@ export function createManifest(source: SavedModel, ports: readonly OnnxOutput[],
       },
     ] as const;
   });
-  const inputs = network.featuresOf().map((name) => inputOf(name, source));
+  const inputs = source.features.map((name) => inputOf(name, source));
   return {
     format: "scull-onnx",
     // A reader of version 1 would keep the wrong end of such a row.

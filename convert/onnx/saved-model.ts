@@ -8,6 +8,9 @@ import type { HashedRows } from "./hashed-rows.js";
 export interface SavedModel {
   readonly metadata: RunMetadata<"model">;
   readonly network: Network;
+  /** The layer that is exported in place of the predictions, if any, and the inputs that the graph then reads. */
+  readonly layer?: string;
+  readonly features: readonly string[];
   readonly file: ModelTensors;
   readonly hashed: HashedRows;
 }

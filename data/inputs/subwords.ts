@@ -10,8 +10,8 @@ import { limits } from "../limits.js";
 import { SequenceStore } from "../store.js";
 import { readTokenizerFiles, type TokenizerFiles, tokenizerFilesSchema } from "../tokenizer/files.js";
 import { type Layout, layOutCompletion, layOutPair, layOutText } from "../tokenizer/layouts.js";
-import { countSpecialTokens } from "../tokenizer/templates.js";
-import { tokenizerOf } from "../tokenizer/tokenizer.js";
+import { countSpecialTokens, type Template } from "../tokenizer/templates.js";
+import { type Tokenizer, tokenizerOf } from "../tokenizer/tokenizer.js";
 import { MissingOptionError, prefitted, refuseRandomText, roleNames } from "./input.js";
 import type { Binding, Encoder, Input, InputType } from "./input.js";
 import { maxLengthField, reportCutRows, tooManyTokens } from "./sequences.js";
@@ -64,6 +64,22 @@ type Encoding = z.output<typeof subwordsEncodingSchema>;
 
 /** The tokenizer's files as text, by their names. `tokenizer.json` has lost its indentation. */
 export const tokenizerFilesOf = ({ files }: Encoding): Record<string, string> => ({ ...files });
+
+/** What a program needs beside the tokenizer's ids, to lay out a text or a pair as this input does. */
+export function subwordsLayoutOf({ files, ends }: Encoding, isPair: boolean): SubwordsLayout {
+  const tokenizer = tokenizerOf(files);
+  const template = tokenizer.templates[isPair ? "pair" : "single"];
+  return { template, cut: tokenizer.keep === "first" ? "end" : "start", filler: fillerOf(tokenizer, ends[0]) };
+}
+
+interface SubwordsLayout {
+  readonly template: Template;
+  readonly cut: "start" | "end";
+  readonly filler?: number;
+}
+
+/** No layer takes an empty sequence. transformers too generates from the start token when it has no prompt. */
+const fillerOf = ({ start, padding }: Tokenizer, end?: number): number | undefined => start ?? end ?? padding;
 
 export function subwordsColumns(name: string, { column, pair, completion }: Options): Column[] {
   return completion === undefined ? [column ?? name, pair ?? []].flat() : [column ?? [], completion].flat();
@@ -151,8 +167,7 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
   const tokenizer = tokenizerOf(files);
   const { maxLength = Infinity } = options;
   const isTyped = hasTypes(options);
-  // No layer takes an empty sequence. transformers too generates from the start token when it has no prompt.
-  const filler = tokenizer.start ?? end ?? tokenizer.padding;
+  const filler = fillerOf(tokenizer, end);
   function layOut(texts: string[]): Layout {
     if (options.completion !== undefined)
       return layOutCompletion(tokenizer, texts.at(-2), texts.at(-1)!, end, maxLength);

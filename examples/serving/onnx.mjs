@@ -1,5 +1,5 @@
 // Serves any model that `scull export --format onnx` wrote, from raw rows, by the rules of docs/import-export.md.
-// It needs onnxruntime-web, and nothing of scull's.
+// It needs onnxruntime-web, for subwords also @huggingface/tokenizers, and nothing of scull's.
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import * as ort from "onnxruntime-web";
@@ -113,6 +113,12 @@ function phasesOf(ms) {
 const idIn = (cell, { wholeNumber, missing }) =>
   (text(cell) || missing).normalize().replace(new RegExp(wholeNumber), "$1");
 
+/** The lengths that one text or two keep of `room`: the longer is cut until they are level. */
+function lengthsWithin(room, [first, second = []]) {
+  const shorter = Math.min(first.length, second.length, Math.floor(room / 2));
+  return first.length > second.length ? [room - shorter, shorter] : [shorter, room - shorter];
+}
+
 /** Encoders by kind of input: from its columns' cells to a row's values or, for a sequence, each token's. */
 const readers = {
   numbers(cells, input) {
@@ -177,6 +183,31 @@ const readers = {
     if (end !== undefined) ids.push(end);
     return ids.length > 0 ? ids : [unknown];
   },
+  /** Each token's id and type. */
+  subwords(cells, { library, template, second, cut, endTokens, filler, maxLength = Infinity }) {
+    const texts = cells.map((cell) => library.encode(String(cell ?? ""), { add_special_tokens: false }).ids);
+    const completes = second === "completion";
+    const hasPrompt = !completes || texts.length > 1;
+    if (!hasPrompt) texts.unshift([]);
+    if (completes) texts[1].push(endTokens[0]);
+    const parts = hasPrompt
+      ? template
+      : template.slice(
+          0,
+          template.findIndex(({ id }) => id === undefined),
+        );
+    const lengths = lengthsWithin(maxLength - parts.filter(({ id }) => id !== undefined).length, texts);
+    const kept = texts.map((ids, i) =>
+      (completes ? i === 0 : cut === "start")
+        ? ids.slice(Math.max(0, ids.length - lengths[i]))
+        : ids.slice(0, lengths[i]),
+    );
+    const tokens = parts.flatMap(({ id, text, type }) =>
+      (id === undefined ? kept[text] : [id]).map((one) => [one, type]),
+    );
+    if (completes) for (const id of kept[1]) tokens.push([id, Number(tokens.length > 0)]);
+    return tokens.length > 0 ? tokens : [[filler, 0]];
+  },
   class([cell], input) {
     if (input.lengths) return items(cell, input).map((one) => classOf(one, input));
     if (!isMissing(cell, input)) return [classOf(cell, input)];
@@ -221,7 +252,7 @@ function withJoined(row, join) {
 
 /** The tensors to feed for one entry of the JSON's `inputs`, as pairs of a name and a tensor. */
 function feedsOf(input, given, steps) {
-  const { tensor, lengths, indices, columns, joins = [], keep, maxLength = Infinity } = input;
+  const { tensor, lengths, indices, types, columns, joins = [], keep, maxLength = Infinity } = input;
   const rows = given.map((row) => joins.reduce(withJoined, row));
   const absent = columns.find((column) => rows.some((row) => row[column] === undefined));
   if (absent !== undefined) throw new Error(`a row lacks the column ${absent}`);
@@ -251,7 +282,11 @@ function feedsOf(input, given, steps) {
   const counts = kept.map(({ length }) => [length]);
   if (counts.some(([count]) => (count < 1 && keep !== "last") || count > input.longest))
     throw new Error(`${tensor.name}: a row is empty or too long`);
-  return [padded(tensor, kept), feed(lengths, counts, [])];
+  const ports =
+    input.kind === "subwords"
+      ? [tensor, types ?? []].flat().map((port, at) => padded(port, part(at)))
+      : [padded(tensor, kept)];
+  return [...ports, feed(lengths, counts, [])];
 }
 
 export async function loadOnnx(file) {
@@ -259,6 +294,10 @@ export async function loadOnnx(file) {
   const { version, sha256, inputs, outputs } = manifest;
   if (![1, 2].includes(version)) throw new Error(`${file}.json has version ${version}, and this program reads 1 and 2`);
   if (createHash("sha256").update(graph).digest("hex") !== sha256) throw new Error(`${file}.json is another model's`);
+  for (const input of inputs.filter(({ kind }) => kind === "subwords")) {
+    const { Tokenizer } = await import("@huggingface/tokenizers");
+    input.library = new Tokenizer(input.tokenizer, input.tokenizerConfig);
+  }
   const session = await ort.InferenceSession.create(graph);
   return {
     manifest,
