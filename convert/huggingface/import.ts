@@ -11,6 +11,9 @@ import type { Head } from "./heads.js";
 import { modelOf } from "./model.js";
 import { type Pretrained, readPretrained } from "./pretrained.js";
 
+/** A job's batch is also the largest that its model tests or predicts, and here each token has a logit for each id. */
+const LANGUAGE_BATCH = 4;
+
 export async function importHuggingFace(request: ImportRequest): Promise<Imported> {
   const { file: folder, out, overrides } = request;
   if (request.config !== undefined) throw new UsageError(`--config is for XGBoost's models, and ${folder} is a folder`);
@@ -43,6 +46,7 @@ function jobOf(pretrained: Pretrained, path: string, dir?: string): object {
     ...(Object.keys(parameters).length > 0 && { parameters }),
     ...scoring,
     optimizer: { type: "adamW", learningRate: 0.00002 },
+    ...(head.type === "nextToken" && { train: { batchSize: LANGUAGE_BATCH } }),
     init: { ...init, from: path },
   };
 }

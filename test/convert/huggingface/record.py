@@ -38,6 +38,8 @@ ADAMW = dict(lr=2e-3, eps=1e-5, weight_decay=0.1)
 NEW_TOKENS = 12
 # A language model's log-probabilities are recorded for every this many ids.
 ID_STRIDE = 23
+# In version 5, the usual class resizes with torchvision, whose pixels are not quite Pillow's.
+ImageProcessor = getattr(hf, "ViTImageProcessorPil", hf.ViTImageProcessor)
 
 
 def pick(fixed, *others):
@@ -319,7 +321,7 @@ def vit():
     # Pixels past the last whole patch are left out.
     size = patch * pick(3, 1, 4) + pick(0, 1)
     scaling = pick({}, dict(image_mean=[0.485, 0.456, 0.406], image_std=[0.229, 0.224, 0.225]), dict(do_normalize=False), dict(rescale_factor=1 / 128))
-    processor = hf.ViTImageProcessor(size=dict(height=size, width=size), resample=pick(2, 0, 1, 3), **scaling)
+    processor = ImageProcessor(size=dict(height=size, width=size), resample=pick(2, 0, 1, 3), **scaling)
     config = hf.ViTConfig(**encoder_settings(), image_size=size, patch_size=patch, qkv_bias=pick(True, False), id2label=dict(enumerate(CLASSES)))
     folder, model = save("vit", hf.ViTForImageClassification, config, processor, **storage(torch.float32))
     pixels_of = lambda rows: processor([Image.open(OUT / row["image"]).convert("RGB") for row in rows], return_tensors="pt")
@@ -334,7 +336,7 @@ def other_heads():
 
     def add(source, name, kind, outputs_of, **changes):
         config = hf.AutoConfig.from_pretrained(OUT / source, **changes)
-        reader = (hf.ViTImageProcessor if source == "vit" else hf.PreTrainedTokenizerFast).from_pretrained(OUT / source)
+        reader = (ImageProcessor if source == "vit" else hf.PreTrainedTokenizerFast).from_pretrained(OUT / source)
         folder, model = save(f"{source}-{name}", kind, config, reader)
         rows = [dict(image=path) for path in photos()] if source == "vit" else [dict(text=text) for text in TEXTS]
         values = [Image.open(OUT / row["image"]).convert("RGB") if source == "vit" else row["text"] for row in rows]

@@ -1,6 +1,6 @@
 // The checkpoints that transformers saved, what it recorded of them, and changed copies of them.
 import { cpSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { expect } from "vitest";
 import { concatChunks } from "../../../dist/checkpoint/state.js";
 import { openWeights } from "../../../dist/checkpoint/weights/open.js";
@@ -16,7 +16,7 @@ export const FIXTURES = fixture("huggingface");
 
 /** A folder that record.py wrote for a seed. */
 export const hasOtherCheckpoints = process.env.SCULL_TEST_CHECKPOINTS !== undefined;
-export const CHECKPOINTS = process.env.SCULL_TEST_CHECKPOINTS ?? FIXTURES;
+export const CHECKPOINTS = resolve(process.env.SCULL_TEST_CHECKPOINTS ?? FIXTURES);
 export const checkpoints = readdirSync(CHECKPOINTS).filter((name) => existsSync(join(CHECKPOINTS, name, "recorded")));
 
 export const readJson = (...path: string[]) => JSON.parse(readFileSync(join(...path), "utf8"));
