@@ -19,6 +19,7 @@ const familySchema = z.object({
   auto_map: absent("a model whose code comes with its folder"),
   quantization_config: absent("quantized weights"),
   pruned_heads: absent("pruned heads"),
+  per_layer_config: absent("settings that differ between layers"),
   add_cross_attention: only(false),
 });
 

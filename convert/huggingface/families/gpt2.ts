@@ -16,6 +16,7 @@ const configSchema = z.object({
   attn_pdrop: rate.default(0.1),
   resid_pdrop: rate.default(0.1),
   tie_word_embeddings: z.boolean().default(true),
+  is_causal: only(true),
   scale_attn_weights: only(true),
   scale_attn_by_inverse_layer_idx: only(false),
 });

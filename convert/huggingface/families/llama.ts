@@ -34,6 +34,7 @@ const commonSchema = z.object({
   hidden_act: activation("silu"),
   attention_dropout: rate.default(0),
   tie_word_embeddings: z.boolean().default(false),
+  is_causal: only(true),
   // Version 4 of transformers writes `rope_theta` and `rope_scaling`, and version 5 puts both in `rope_parameters`.
   ...ropeShape,
   rope_scaling: ropeSchema,

@@ -1,8 +1,14 @@
 // Folders as they come in practice give the fixtures' outputs, or an error that names the cause.
-import { readFileSync, renameSync, symlinkSync } from "node:fs";
+import { readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { architectureOf, importHuggingFace, modelOf, readPretrained } from "../../../dist/convert/index.js";
+import {
+  architectureOf,
+  importHuggingFace,
+  importWeights,
+  modelOf,
+  readPretrained,
+} from "../../../dist/convert/index.js";
 import { Model } from "../../../dist/inference/index.js";
 import { describeOn } from "../../support/devices.js";
 import { factsOf, tensorsOf } from "../../support/runs.js";
@@ -150,6 +156,16 @@ describeOn("cpu", "a changed folder", (device) => {
   });
 });
 
+test("a family that scull does not know is imported with the changed job of a near one", async () => {
+  const folder = await renamed("llama", (name) => name.replace(".mlp.", ".ffn."), {}, config({ model_type: "own" }));
+  const [jobFile, out] = ["job.yaml", "run"].map((name) => join(folder, "..", name));
+  const request = { overrides: [], overwrite: false };
+  const { job } = await importHuggingFace({ ...request, file: join(FIXTURES, "llama"), out: jobFile });
+  writeFileSync(jobFile, job!.replace("model.layers.*.mlp", "model.layers.*.ffn"));
+  await importWeights(jobFile, { ...request, file: folder, out });
+  expect(await tensorsOf(out)).toEqual(await tensorsOf((await imported(join(FIXTURES, "llama"))).run));
+});
+
 describe("the head", () => {
   const headOf = async (changes: object) => (await readPretrained(copyOf("bert", config(changes)))).head;
 
@@ -198,6 +214,8 @@ describe("a folder is refused for", () => {
     ["auto_map: scull does not implement", "bert", config({ auto_map: { AutoModel: "own.Model" } })],
     ["pruned_heads: scull does not implement", "bert", config({ pruned_heads: { 0: [1] } })],
     ["add_cross_attention: scull implements only false", "gpt2", config({ add_cross_attention: true })],
+    ["is_causal: scull implements only true", "qwen2", config({ is_causal: false })],
+    ["per_layer_config: scull does not implement", "llama", config({ per_layer_config: { 0: { head_dim: 2 } } })],
     ["is_decoder: scull implements only false", "bert", config({ is_decoder: true })],
     ["position_embedding_type: scull implements only", "bert", config({ position_embedding_type: "relative_key" })],
     ['found "quick_gelu"', "vit", config({ hidden_act: "quick_gelu" })],
