@@ -33,8 +33,8 @@ export interface Draft {
   /** Warnings, by the section of the job that they are about. */
   readonly warnings: Readonly<Record<"inputs" | "label", readonly string[]> & { train?: readonly string[] }>;
   model(isValidated: boolean, pathTo: PathWriter): ModelTemplate;
-  /** Gives a draft whose steps fit in memory, once this one's data is loaded. */
-  fit?(loaded: PlannedJob): Promise<Draft>;
+  /** Gives a draft whose steps fit in memory, given a way to plan any draft of the same data. */
+  fit?(plan: (draft: Draft) => Promise<PlannedJob>): Promise<Draft>;
 }
 
 /** Fewer rows leave too few to hold out. */

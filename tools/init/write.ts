@@ -5,7 +5,7 @@ import { Document, isCollection, type Pair, type Scalar, YAMLMap } from "yaml";
 import { type Encoding, loadData, MAX_BAD_ROWS } from "../../data/index.js";
 import { refuseUrl, UsageError } from "../../files/index.js";
 import { type Constraint, evaluatorOf } from "../../gradientmachine/index.js";
-import { buildJobNetwork, inputRoles, type Job, loadJob, type Override, resolveOverrides } from "../../job/index.js";
+import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, resolveOverrides } from "../../job/index.js";
 import { type Draft, type JobEntry, type PathWriter, Section } from "./draft.js";
 import { type FilePlan, type InitRequest, planJob } from "./plan.js";
 
@@ -30,9 +30,14 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
   for (const path of [request.file, jobFile]) refuseUrl(path);
   const plan = await planJob(request);
   const { overrides = [] } = request;
-  async function tryWith(validation?: JobEntry): Promise<DryRun> {
-    const job = documentOf(plan, request, jobFile, { validation, badRows: [], draft: plan.draft }).toJS() as object;
-    return { validation, ...(await tryLoading(plan.draft, job, jobFile, overrides)) };
+  function tryWith(validation?: JobEntry): Promise<DryRun> {
+    const load = (draft: Draft): Promise<JobDocument<Job>> =>
+      loadJob(
+        jobFile,
+        overrides,
+        documentOf(plan, request, jobFile, { validation, badRows: [], draft }).toJS() as object,
+      );
+    return tryLoading(plan.draft, load).then((outcome) => ({ ...outcome, validation }));
   }
   // The rows that are held out may be the only ones with a rare class, or with a number in some column.
   const validation = isFollowed(request) ? undefined : plan.draft.validation;
@@ -124,16 +129,18 @@ function dataOf(plan: FilePlan, { file, test }: InitRequest, pathTo: PathWriter,
 }
 
 /** Loads the data, so that the job is known to start, for the rows that training would skip and the memory it takes. */
-async function tryLoading(draft: Draft, job: object, jobFile: string, overrides: readonly Override[]): Promise<DryRun> {
-  const document = await loadJob(jobFile, overrides, job);
+async function tryLoading(draft: Draft, load: (draft: Draft) => Promise<JobDocument<Job>>): Promise<DryRun> {
+  const document = await load(draft);
   const { data, inputs, train } = document.value;
   const constrain = (encoding: Encoding): Constraint[] => buildJobNetwork(document, encoding).constraints;
   const spec = { data: { ...data, maxBadRows: MAX_BAD_ROWS }, inputs };
   try {
     const loaded = await loadData(spec, { seed: train.seed, uses: inputRoles(document.value), constrain });
     await loaded.close();
-    const network = buildJobNetwork(document, loaded.encoding);
-    const fitted = await draft.fit?.({ job: document.value, data: loaded, network });
+    const fitted = await draft.fit?.(async (other) => {
+      const changed = await load(other);
+      return { job: changed.value, data: loaded, network: buildJobNetwork(changed, loaded.encoding) };
+    });
     return { badRows: loaded.badRows, draft: fitted ?? draft };
   } catch (error) {
     if (error instanceof UsageError && /\bset (?:data|inputs)\./.test(error.message))

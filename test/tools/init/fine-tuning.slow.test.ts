@@ -1,5 +1,7 @@
 // The jobs of `scull init --from` train as they are, and learn.
+import { cpSync, readFileSync, rmSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { parse } from "yaml";
 import { runHere } from "../../support/here.js";
 import { trainHere } from "../../support/runs.js";
 import { notes, shades, workspaceWithCheckpoints } from "./fine-tuning.js";
@@ -39,5 +41,51 @@ describe.for([
     expect(unedited.at(-1)!.cost).toBeLessThan(unedited[0].cost);
     const faster = await train(job, `${name}-faster`, ["optimizer.learningRate=0.02"]);
     expect(faster.at(-1)!.cost).toBeLessThan(share * unedited[0].cost);
+  });
+});
+
+/** Drafts a job for texts of 400 words. A draft reads no weight, so a larger config stands for a larger checkpoint. */
+async function draftFor(family: string, sizes: object, flags: string) {
+  cpSync(work.path(family), work.path("large"), { recursive: true });
+  const config = JSON.parse(readFileSync(work.path(family, "config.json"), "utf8"));
+  work.write("large/config.json", JSON.stringify({ ...config, ...sizes, max_position_embeddings: 512 }));
+  work.write("large/tokenizer_config.json", "{}");
+  work.write(
+    "long.csv",
+    `text,pair,label\n${rows
+      .map(({ note, id }) => `${`${note} `.repeat(70)},${note},${id % 2}\n`)
+      .slice(0, 60)
+      .join("")}`,
+  );
+  const run = (line: string) => runHere(work.path(), line.split(" "));
+  const { stdout, refusal } = await run(`init long.csv --from large --overwrite --out large.yaml ${flags}`);
+  expect(refusal).toBeUndefined();
+  rmSync(work.path("large"), { recursive: true });
+  return { stdout, job: parse(readFileSync(work.path("large.yaml"), "utf8")) };
+}
+
+describe("memory", () => {
+  const wide = { hidden_size: 768, intermediate_size: 2 ** 15 };
+
+  test("a step that is too large for the CPU is accumulated, or for vectors recomputed", async () => {
+    const { job, stdout } = await draftFor("bert", wide, "--text text --label label");
+    expect(job.train.batchSize * job.train.accumulate).toBe(16);
+    expect(job.blocks.body.layers.layers.recompute).toBeUndefined();
+    expect(stdout).not.toContain("GPU");
+    const { job: pairs } = await draftFor(
+      "bert",
+      { hidden_size: 384, intermediate_size: 4096, num_hidden_layers: 4 },
+      "--task vectors",
+    );
+    expect([pairs.blocks.body.layers.layers.recompute, pairs.cost.group]).toEqual([true, pairs.train.batchSize]);
+  });
+
+  test("a large model needs a GPU, or with LoRA is held in 16 bits", async () => {
+    const large = { hidden_size: 1024, vocab_size: 140_000 };
+    const full = await draftFor("llama", large, "--text pair --completion text");
+    expect(full.stdout).toContain("Train it on a GPU, or try --lora 8");
+    const { job, stdout } = await draftFor("llama", large, "--text pair --completion text --lora 8");
+    expect([job.lora.bits, job.blocks.body.layers.layers.recompute]).toEqual([16, true]);
+    expect(stdout).not.toContain("GPU");
   });
 });

@@ -6,7 +6,7 @@ import { formatList } from "../../../util/index.js";
 import { type Draft, type JobEntry, type PathWriter, Section, validationFor } from "../draft.js";
 import type { Field } from "../fields.js";
 import type { FileProfile } from "../file-profile.js";
-import { type BatchFit, fitBatch } from "./memory.js";
+import { fitInMemory, type MemoryFit } from "./memory.js";
 import { type Objective, objectiveOf } from "./objective.js";
 import { chooseTask, type TaskRequest } from "./task.js";
 
@@ -17,6 +17,8 @@ export interface FineTuningRequest extends TaskRequest {
 }
 
 const LEARNING_RATE = { full: 0.00003, lora: 0.0003 };
+/** The fewest rows that are worth being one another's negatives. */
+const MIN_GROUP = 4;
 const WARMUP_SHARE = 0.1;
 /** Three passes are usual. A small file gets more of them, to reach this many steps. */
 const MIN_STEPS = 300;
@@ -41,7 +43,7 @@ export function draftFineTuning(
   const ownBatch = setting("train.batchSize");
   const stepRows = typeof ownBatch === "number" ? ownBatch : usual;
 
-  function draftWith(fit: BatchFit): Draft {
+  function draftWith(fit: MemoryFit): Draft {
     const advice = request.lora === undefined ? ", or try --lora 8" : "";
     return {
       summary: objective.summary,
@@ -60,28 +62,37 @@ export function draftFineTuning(
           layers: Object.entries(objective.model.layers),
           rest: [
             ...objective.scoring(fit.rows),
-            ...loraEntries(objective.model, request.lora),
+            ...loraEntries(objective.model, request.lora, fit),
             ...trainingEntries(objective, { ...fit, stepRows, steps, isValidated }, request.lora, setting),
-            ...checkpointEntries(objective.model, request.lora, pathTo),
+            ...checkpointEntries(fit.recompute ? recomputed(objective.model) : objective.model, request.lora, pathTo),
           ],
         };
       },
     };
   }
-  const draft = draftWith({ rows: stepRows, device: "cpu" });
-  if (ownBatch !== undefined) return draft;
-  // A row alone would have no negatives.
-  const fewest = task.type === "vectors" ? 4 : 1;
-  return { ...draft, fit: async (loaded) => draftWith(await fitBatch(loaded, stepRows, fewest)) };
+  const hasNegatives = task.type === "vectors";
+  const fewest = ownBatch === undefined ? (hasNegatives ? MIN_GROUP : 1) : stepRows;
+  return {
+    ...draftWith({ rows: stepRows, device: "cpu" }),
+    fit: async (plan) =>
+      draftWith(await fitInMemory({ rows: stepRows, fewest, hasNegatives }, (fit) => plan(draftWith(fit)))),
+  };
 }
 
-function loraEntries({ lora: { targets, train } }: PretrainedModel, rank?: number): JobEntry[] {
+function loraEntries(
+  { lora: { targets, train } }: PretrainedModel,
+  rank: number | undefined,
+  { bits }: MemoryFit,
+): JobEntry[] {
   if (rank === undefined) return [];
-  const lora = new Section(Object.entries({ rank, alpha: 2 * rank, targets, ...(train.length > 0 && { train }) }));
+  const lora = new Section([
+    ...Object.entries({ rank, alpha: 2 * rank, targets, ...(train.length > 0 && { train }) }),
+    ...(bits ? [["bits", bits, "The frozen weights are held as bf16, in half the memory."] as const] : []),
+  ]);
   return [["lora", lora, `Only the adapters${train.length > 0 ? " and the head" : ""} are trained.`]];
 }
 
-interface Pace extends BatchFit {
+interface Pace extends MemoryFit {
   readonly stepRows: number;
   /** In one pass. */
   readonly steps: number;
@@ -120,6 +131,12 @@ function trainingEntries(
       ...(isValidated ? ["Saves the pass that is best on the validation rows."] : []),
     ],
   ];
+}
+
+function recomputed(model: PretrainedModel): PretrainedModel {
+  const { layers } = model.blocks.body;
+  const body = { layers: { ...layers, layers: { ...layers.layers, recompute: true } } };
+  return { ...model, blocks: { ...model.blocks, body } };
 }
 
 function checkpointEntries(model: PretrainedModel, rank: number | undefined, pathTo: PathWriter): JobEntry[] {
