@@ -1,12 +1,13 @@
 // Each guide's own job and commands, on files that are laid out as it says.
 import { execFileSync } from "node:child_process";
-import { mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import Papa from "papaparse";
 import sharp from "sharp";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { range } from "../dist/compute/index.js";
+import { CHECKPOINTS, notes } from "./tools/init/fine-tuning.js";
 import { customers } from "./tools/init/support.js";
 import { Command, cpuFlagsFor } from "./support/cli.js";
 import { argumentsOf, blocksOf, commandsOf, read, root } from "./support/manual.js";
@@ -91,6 +92,37 @@ describe("guides", { timeout: 300_000 }, () => {
     });
     expect(shareOf(written("teams.csv"), ({ id, prediction }) => held[+id].team === prediction)).toBeGreaterThan(0.9);
     expect(written("vectors.csv")).toHaveLength(held.length);
+  });
+
+  test("pretrained: fine-tunes a downloaded folder, and serves it", async () => {
+    const page = read("docs/guides/pretrained.md");
+    const rows = notes(200).map(({ id, note, state }) => ({ id, message: note, team: state }));
+    const folder = scratchFolder({
+      "tickets.csv": Papa.unparse(rows.slice(0, 160)),
+      "tickets-test.csv": Papa.unparse(rows.slice(160)),
+      "new.csv": Papa.unparse(rows.slice(160), { columns: ["id", "message"] }),
+    });
+    cpSync(join(CHECKPOINTS, "sentence-bert"), join(folder, "minilm"), { recursive: true });
+    const start = (line: string, ...more: string[]): Command => {
+      const args = argumentsOf(line.replace(":8080", ":0"));
+      const command = new Command(folder, [...args, ...(args[0] === "init" ? [] : cpuFlagsFor(args)), ...more]);
+      onTestFinished(() => command.kill());
+      return command;
+    };
+    const [init, train, predict, serve] = commandsOf(page);
+    await start(init).succeeds();
+    // These weights are random, so they need the rate of a model that starts from nothing.
+    expect((await start(train, "--set=optimizer.learningRate=0.02").succeeds()).stdout).toMatch(/test: .*accuracy/);
+    rmSync(join(folder, "minilm"), { recursive: true });
+    await start(predict).succeeds();
+    const predicted = rowsOf(readFileSync(join(folder, "teams.csv"), "utf8"));
+    expect(shareOf(predicted, ({ id, prediction }) => rows[+id].team === prediction)).toBeGreaterThan(0.9);
+
+    const { address } = await start(serve, "--json").event("listening");
+    const [, path, example] = /curl http:\/\/[^/]+(\S+) -d '(.*)'/.exec(page)!;
+    const body = example.replace(JSON.parse(example).message, rows[160].message);
+    const answer = await (await fetch(`http://${address}${path}`, { method: "POST", body })).json();
+    expect(answer).toMatchObject({ label: rows[160].team, output: { length: 3 } });
   });
 
   test("recommendation: learns made-up tastes, and goes on with the next day", async () => {
