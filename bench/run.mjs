@@ -1,5 +1,5 @@
 // Times scull beside its peers, where they are installed, in one run on one machine. docs/benchmarks.md has the flags.
-//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|scaling|growth|accuracy|models|MODEL]...
+//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|scaling|growth|accuracy|pretrained|models|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -7,6 +7,7 @@ import { parseArgs } from "node:util";
 import { measureAccuracy } from "./accuracy.mjs";
 import { compareFashion } from "./fashion.mjs";
 import { measureGrowth } from "./growth.mjs";
+import { comparePretrained } from "./pretrained.mjs";
 import { here, jsonLines, printTable, script } from "./programs.mjs";
 import { measureScaling } from "./scaling.mjs";
 import { compareSteps } from "./steps.mjs";
@@ -24,6 +25,7 @@ const { values: flags, positionals } = parseArgs({
     fashion: text(),
     movies: text(),
     "js-peers": text(),
+    small: { type: "boolean" },
   },
 });
 
@@ -44,6 +46,7 @@ const sections = [
   "scaling",
   "growth",
   "accuracy",
+  "pretrained",
 ];
 const named = positionals.flatMap((name) => (name === "models" ? models : [name]));
 const chosen = choose(named, [...sections, ...models]);
@@ -147,3 +150,4 @@ if (chosen.includes("sync")) compareSync(setup);
 if (chosen.includes("scaling")) measureScaling(setup);
 if (chosen.includes("growth")) measureGrowth(setup);
 if (chosen.includes("accuracy")) measureAccuracy(setup);
+if (named.includes("pretrained")) comparePretrained(setup);
