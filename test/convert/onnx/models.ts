@@ -279,7 +279,7 @@ const cases: Record<string, Case> = {
       { type: "selfAttention", heads: 2 },
       { type: "fc", input: ["x", "row"], size: 2 },
     ]),
-    lora: { rank: 2, targets: ["*.query", "*.value", "fc1"], train: ["out"] },
+    lora: { rank: 2, targets: ["*.query", "*.value", "fc1"], train: ["out"], bits: 16 },
     parameters: { "*.lora_B": { initializer: { type: "normal" } } },
   },
   "texts, pooled": {
