@@ -4,7 +4,7 @@ export { errorAgainstReference, TOLERANCE } from "./comparison.js";
 export { availableCores } from "./cores.js";
 export * from "./device.js";
 export { DryRunDevice } from "./dry-run.js";
-export { attend, fusedAttention, plainAttention } from "./graph/attention.js";
+export { attend, fusedAttention, plainAttention, MIN_FUSED_LENGTH } from "./graph/attention.js";
 export { gradients } from "./graph/autodiff.js";
 export { callOf } from "./graph/calls.js";
 export { convolve, convolveTransposed, type Pair, patches, type ConvGeometry } from "./graph/convolution.js";

@@ -23,6 +23,8 @@ export interface TrainingStep extends Trainable {
    * There are two buffers, so slice n + 2 may be prepared only when slice n has run and its gradient has been read.
    */
   prepare(slice: Batch, thread: NumberingThread): Promise<TableLookup[]>;
+  /** Compiles now what the first slice of this length would. */
+  compileFor(length: number): Promise<void>;
   /** The summed loss of all slices since the last call. This waits for the device. */
   takeCost(): Promise<number>;
   /** The same, without starting the sum again. */
@@ -116,6 +118,7 @@ export async function compileTraining(
         lookups.push(...(await selection.prepare(slice, machine.shards, thread)));
       return lookups;
     },
+    compileFor: async (length: number) => void (await getProgram(length)),
     peekCost: async () => (await device.read(costs))[0],
     async takeCost() {
       const [total] = await device.read(costs);

@@ -1,6 +1,14 @@
 // What forward and backward over one slice will take, found from the compiler's plan alone.
 
-import { ceilDiv, type DeviceKind, DryRunDevice, type Precision, precisionOn, sumOf } from "../compute/index.js";
+import {
+  ceilDiv,
+  type DeviceKind,
+  DryRunDevice,
+  MIN_FUSED_LENGTH,
+  type Precision,
+  precisionOn,
+  sumOf,
+} from "../compute/index.js";
 import { bytesOfTensors, compileTraining, GradientMachine, ModelError } from "../gradientmachine/index.js";
 import { splitsFiles } from "../job/index.js";
 import { modes } from "../pserver/index.js";
@@ -29,8 +37,12 @@ export async function planStep({ job, data, network }: PlannedJob, rows: number,
   const machine = await GradientMachine.create(network, device);
   const weightBytes = device.peakBytes;
   const precision = precisionOn(device, job.train.precision === "f32" ? "f32" : "auto");
-  await compileTraining(machine, { rows, longest: data.train.longest, precision, seed: job.train.seed });
-  const { launches, peakBytes, largest } = device;
+  const { longest } = data.train;
+  const step = await compileTraining(machine, { rows, longest, precision, seed: job.train.seed });
+  const { launches } = device;
+  // Shorter slices reuse these buffers, but their attention is not fused, and its scores may be larger than any.
+  if (longest >= MIN_FUSED_LENGTH) await step.compileFor(MIN_FUSED_LENGTH / 2);
+  const { peakBytes, largest } = device;
   return {
     precision,
     bytes: peakBytes - weightBytes - 4 * network.layout.size,

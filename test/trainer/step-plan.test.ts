@@ -24,6 +24,12 @@ test.for([
   expect(long.plan!.bytes / short.plan!.bytes).toBeLessThan(8.5);
 });
 
+test("the plan has room for a shorter slice, whose attention keeps its scores", async () => {
+  const bytesAt = async (length: number) =>
+    (await described("cpu", length, "blocks.transformer.layers.attend.heads=128")).plan!.bytes;
+  expect(await bytesAt(256)).toBeGreaterThan(await bytesAt(128));
+});
+
 test("auto is mixed where the back end has it, which holds and moves fewer bytes for the same arithmetic", async () => {
   const planOn = async (kind, precision) => (await described(kind, 1024, `train.precision=${precision}`)).plan!;
   const [f32, auto] = [await planOn("webgpu", "f32"), await planOn("webgpu", "auto")];
