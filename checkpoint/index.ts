@@ -44,5 +44,5 @@ export { NameMap } from "./weights/name-map.js";
 export { adapterMatrices, mergedTensor } from "./weights/merged.js";
 export { computedTensor, type LazyTensor, lazyTensor, readChunks, readValues } from "./weights/state-dict.js";
 export { tensorSpecs } from "./weights/match.js";
-export { openHuggingFaceFolder, openWeights } from "./weights/open.js";
+export { listHuggingFaceTensors, openWeights } from "./weights/open.js";
 export { expectedShape, isHashed, tensorName } from "./weights/specs.js";

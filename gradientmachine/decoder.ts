@@ -31,8 +31,10 @@ interface Compiled {
 
 function decodes(node: Node): boolean {
   if ("step" in node) return false;
-  const { decodes, receptiveField, pools, takes } = definitionOf(node.options);
-  return decodes?.(node.options) ?? !(receptiveField || pools?.(node.options) || takes === "sequence");
+  const definition = definitionOf(node.options);
+  const readsSequence =
+    "receptiveField" in definition || definition.pools?.(node.options) || definition.takes === "sequence";
+  return definition.decodes?.(node.options) ?? !readsSequence;
 }
 
 export class Decoder {

@@ -10,7 +10,7 @@ const TO_F32 = {
   BF16: (bytes) => fromBf16(new Uint16Array(bytes), new Float32Array(bytes.byteLength / 2)),
   F16: fromF16,
 } satisfies Partial<Record<Dtype, (bytes: ArrayBuffer) => Float32Array>>;
-type FloatType = keyof typeof TO_F32;
+export type FloatType = keyof typeof TO_F32;
 
 /** Reads the file's floats of these `types` as F32. Closing the result closes `file`. */
 export function widened(

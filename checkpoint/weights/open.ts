@@ -5,7 +5,7 @@ import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { readRange, refuseUrl, regularFileSize, rethrowWithPath, TensorFile, UsageError } from "../../files/index.js";
 import { MAX_EAGER_BYTES, withParts } from "../saved.js";
-import { widened } from "./floats.js";
+import { type FloatType, widened } from "./floats.js";
 import { isHuggingFaceFolder, openHuggingFace, refuseOtherCheckpoints } from "./huggingface.js";
 import { openNpy } from "./npy.js";
 import { isRecord, openPaddleArchive, openPaddleFiles } from "./paddle-files.js";
@@ -25,10 +25,14 @@ export async function openWeights(path: string): Promise<StateDict> {
   return (await stat(path).catch(rethrowWithPath(path))).isDirectory() ? openFolder(path) : openFile(path);
 }
 
-/** Like `openWeights`, but takes no other format. */
-export async function openHuggingFaceFolder(folder: string): Promise<StateDict> {
+/** The tensors of a Hugging Face folder, with the types in which they are stored. Any other format is refused. */
+export async function listHuggingFaceTensors(folder: string): Promise<StateDict["tensors"]> {
   refuseUrl(folder);
-  if (isHuggingFaceFolder(folder)) return openHuggingFace(folder, openFile);
+  if (isHuggingFaceFolder(folder)) {
+    const weights = await openHuggingFace(folder, (file) => openFile(file, []));
+    await weights.close();
+    return weights.tensors;
+  }
   if (!existsSync(folder))
     throw new UsageError(`${folder}: no such file or folder. scull downloads nothing, so fetch a model's folder first`);
   if (!(await stat(folder)).isDirectory()) throw new UsageError(`${folder}: expected a folder, found a file`);
@@ -36,14 +40,15 @@ export async function openHuggingFaceFolder(folder: string): Promise<StateDict> 
   throw new UsageError(`${folder}: expected a Hugging Face folder, found no config.json or model.safetensors in it`);
 }
 
-async function openFile(file: string): Promise<StateDict> {
+/** Floats of the `widenedTypes`, by default all, are read as F32. */
+async function openFile(file: string, widenedTypes?: readonly FloatType[]): Promise<StateDict> {
   const size = await regularFileSize(file, "a file of weights");
   const head = await readRange(file, 0, Math.min(size, HEAD_BYTES));
   const has = (signature: string, at = 0): boolean => head.toString("latin1", at, at + signature.length) === signature;
   const refuse = (cause: string): UsageError => new UsageError(`${file}: ${cause}`);
   if (has("\x93NUMPY")) return openNpy(file, [file]);
   // A safetensors file starts with a length, whose low bytes may spell any short signature.
-  if (has("\0\0\0\0{", 4)) return openSafetensors(file);
+  if (has("\0\0\0\0{", 4)) return openSafetensors(file, widenedTypes);
   if (has("\x1f\x8b") || has("ustar", 257)) return openPaddleArchive(file);
   if (isRecord(head)) return openPaddleFiles(file, [file]);
   if (has("PK\x03\x04") && /\.npz$/i.test(file)) throw refuse("is an .npz archive; unzip it, and give the folder");
@@ -52,15 +57,14 @@ async function openFile(file: string): Promise<StateDict> {
   if (has("PK\x03\x04") || (head[0] === 0x80 && head[1] >= 2 && head[1] <= 5 && !has("\0\0\0\0", 4)))
     throw refuse(SAVE_SAFETENSORS);
   if (has("version https://git-lfs")) throw refuse("is a Git LFS pointer; fetch the weights with git lfs pull");
-  return openSafetensors(file);
+  return openSafetensors(file, widenedTypes);
 }
 
-/** Floats of any width are read as F32. */
-async function openSafetensors(path: string): Promise<StateDict> {
+async function openSafetensors(path: string, widenedTypes?: readonly FloatType[]): Promise<StateDict> {
   const file = await TensorFile.open(path);
   try {
     if (file.hasChecksum) await file.verify(MAX_EAGER_BYTES);
-    return widened(path, await withParts(file, MAX_EAGER_BYTES));
+    return widened(path, await withParts(file, MAX_EAGER_BYTES), widenedTypes);
   } catch (error) {
     await file.close();
     throw error;

@@ -24,7 +24,11 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
     createDocument(name, source, resolveOverrides(overrides), jobSchema);
     return { job: toYaml(source.value), notes: pretrained.notes };
   }
-  const document = await loadJob(name, overrides, jobOf(pretrained, resolve(folder), resolve()));
+  const document = await loadJob(
+    name,
+    overrides,
+    jobOf(pretrained, resolve(folder), resolve(), narrowParameters(pretrained)),
+  );
   const { data, inputs } = document.value;
   const { notes } = await saveWeights(document, request, async () => ({
     encoding: await encodingFromJob({ data, inputs }),
@@ -33,10 +37,18 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   return { notes: [...pretrained.notes, ...notes, describe(pretrained)] };
 }
 
+/** A model that only predicts keeps its large matrices in bf16, if they came so. */
+function narrowParameters({ isBf16, body, head }: Pretrained): object {
+  const hasOwnTable = head.type === "nextToken" && !body.language!.isTied;
+  const layers = ["body.layers", ...("words" in body.layers ? ["body.words"] : []), ...(hasOwnTable ? ["head"] : [])];
+  return isBf16 ? Object.fromEntries(layers.map((layer) => [layer, { frozen: true, bits: 16 }])) : {};
+}
+
 /** `path` is the folder's, from `dir`, which by default is the job's own folder. */
-function jobOf(pretrained: Pretrained, path: string, dir?: string): object {
+function jobOf(pretrained: Pretrained, path: string, dir?: string, otherParameters: object = {}): object {
   const { body, head, input } = pretrained;
-  const { blocks, layers, parameters, init } = modelOf(pretrained);
+  const { blocks, layers, init, ...model } = modelOf(pretrained);
+  const parameters = { ...model.parameters, ...otherParameters };
   const { labels, ...scoring } = objectiveOf(head, body.size);
   return {
     data: { format: "csv", train: "train.csv", ...(dir && { dir }) },

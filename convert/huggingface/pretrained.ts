@@ -1,7 +1,7 @@
 // Reads what a Hugging Face folder says of its model, and none of its weights.
 
 import { z } from "zod";
-import { openHuggingFaceFolder, readSettingsFiles } from "../../checkpoint/index.js";
+import { listHuggingFaceTensors, readSettingsFiles } from "../../checkpoint/index.js";
 import { bert } from "./families/bert.js";
 import { absent, type Body, type Family, only } from "./families/family.js";
 import { gpt2 } from "./families/gpt2.js";
@@ -37,6 +37,8 @@ export interface Pretrained extends Architecture {
   readonly input: WrittenInput;
   /** The names of the folder's tensors. */
   readonly tensors: readonly string[];
+  /** Whether all its matrices are stored as bf16, so that keeping them in 16 bits loses nothing. */
+  readonly isBf16: boolean;
   readonly notes: readonly string[];
 }
 
@@ -59,8 +61,9 @@ export function classNameOf(family: FamilyName, { type }: Head): string {
 
 /** Refuses a folder whose weights cannot be opened, or that has a setting which scull does not implement. */
 export async function readPretrained(folder: string): Promise<Pretrained> {
-  const weights = await openHuggingFaceFolder(folder);
-  await weights.close();
+  const stored = await listHuggingFaceTensors(folder);
+  const floats = [...stored.values()].filter(({ dtype }) => dtype.includes("F"));
+  const isBf16 = floats.every(({ dtype, shape }) => dtype === "BF16" || shape.length < 2);
   const settings = new Settings(folder, await readSettingsFiles(folder));
   if (!settings.has("config.json")) throw settings.error("config.json", "no such file");
   const architecture = architectureIn(settings);
@@ -70,5 +73,5 @@ export async function readPretrained(folder: string): Promise<Pretrained> {
       ? await textInput(settings, body.input, body.language !== undefined)
       : imageInput(settings, body.input);
   if (head.type === "nextToken") noteGenerationSettings(settings);
-  return { ...architecture, folder, input, tensors: [...weights.tensors.keys()], notes: settings.notes };
+  return { ...architecture, folder, input, tensors: [...stored.keys()], isBf16, notes: settings.notes };
 }

@@ -9,7 +9,9 @@ import {
   modelOf,
   readPretrained,
 } from "../../../dist/convert/index.js";
+import { TensorFile } from "../../../dist/files/index.js";
 import { Model } from "../../../dist/inference/index.js";
+import { bf16ToNumber, numberToBf16 } from "../../../dist/util/index.js";
 import { describeOn } from "../../support/devices.js";
 import { factsOf, tensorsOf } from "../../support/runs.js";
 import { scratchFolder } from "../../support/scratch.js";
@@ -272,5 +274,27 @@ describe("a folder is refused for", () => {
 
   test("a name that is no folder", async () => {
     await expect(imported(join(scratchFolder(), "bert-base-uncased"))).rejects.toThrow("scull downloads nothing");
+  });
+});
+
+describeOn("cpu", "a checkpoint in bf16", (device) => {
+  test.for(["llama", "qwen2", "bert", "vit"])("of %s stays so, and gives what its f32 twin does", async (name) => {
+    const [narrow, wide] = [copyOf(name), copyOf(name)];
+    const weights = await weightsIn(narrow);
+    for (const { values } of weights.values()) values.set(values.map((x) => bf16ToNumber(numberToBf16(x))));
+    writeWeights(wide, weights);
+    writeWeights(narrow, weights, "BF16");
+    const [found, expected] = await Promise.all(
+      [narrow, wide].map(async (folder) => {
+        const { run } = await imported(folder);
+        const model = await Model.load(run, device());
+        const file = await TensorFile.open(join(run, "model.safetensors"));
+        await file.close();
+        const outputs = valuesOf(await predictions(model, recordedIn(folder).rows, { layer: "head" }));
+        return { outputs, dtype: file.tensors.get("body.layers.0.attention.in_proj_weight")!.dtype };
+      }),
+    );
+    expect([found.dtype, expected.dtype]).toEqual(["BF16", "F32"]);
+    expectClose(found.outputs, expected.outputs, "logits");
   });
 });

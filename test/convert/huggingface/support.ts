@@ -8,6 +8,7 @@ import type { Device } from "../../../dist/compute/index.js";
 import { importHuggingFace } from "../../../dist/convert/index.js";
 import { Model } from "../../../dist/inference/index.js";
 import { parseOverride } from "../../../dist/job/index.js";
+import { numberToBf16 } from "../../../dist/util/index.js";
 import { fixture, largestDifference, safetensors } from "../../checkpoint/weights/support.js";
 import { scratchFolder } from "../../support/scratch.js";
 
@@ -98,9 +99,12 @@ export async function weightsIn(path: string): Promise<Weights> {
 }
 
 /** Puts these in place of a folder's weights. */
-export function writeWeights(folder: string, weights: Weights): void {
+export function writeWeights(folder: string, weights: Weights, dtype: "F32" | "BF16" = "F32"): void {
   for (const name of readdirSync(folder)) if (name.includes(".safetensors")) rmSync(join(folder, name));
-  const tensors = [...weights].map(([name, { shape, values }]) => [name, ["F32", shape, values]]);
+  const tensors = [...weights].map(([name, { shape, values }]) => [
+    name,
+    [dtype, shape, dtype === "F32" ? values : Uint16Array.from(values, numberToBf16)],
+  ]);
   writeFileSync(join(folder, "model.safetensors"), safetensors(Object.fromEntries(tensors)));
 }
 
