@@ -32,7 +32,7 @@ async function init(columns: string, flags: string) {
 test.for([
   ["id note:text state", "--from bert", "crossEntropy", { column: "note" }],
   ["hypothesis:reply premise:text state", "--from bert", "crossEntropy", { column: "premise", pair: "hypothesis" }],
-  ["text reply state", "--from bert --label state --text reply", "crossEntropy", { column: "reply" }],
+  ["text reply state", "--from sentence-bert --text reply", "crossEntropy", { column: "reply" }],
   ["text stars:number", "--from sentence-bert", "squaredError", { column: "text" }],
   ["text thing label:state", "--from gpt2", "crossEntropy", { column: "text" }],
   ["answer:reply question:text", "--from sentence-bert", "inBatchSoftmax", { column: "question" }],
@@ -66,6 +66,13 @@ test.for([
   ["text state", "--from bert --horizon 3", /--from is not for/],
 ] as const)("refuses %s, with %s", async ([columns, flags, message]) => {
   expect((await init(columns, flags)).refusal).toMatch(message);
+});
+
+test("refuses conversations, which would need a chat template", async () => {
+  work.write("chats.jsonl", rows.map(({ note }) => JSON.stringify({ messages: [{ content: note }] })).join("\n"));
+  expect((await runHere(work.path(), "init chats.jsonl --from llama".split(" "))).refusal).toContain(
+    "no chat template",
+  );
 });
 
 test("keeps the checkpoint's head only for the checkpoint's classes, in their order", async () => {

@@ -108,7 +108,8 @@ function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: L
       ["evaluators", evaluators],
     ],
     // A fine-tuned classifier grows too sure of itself, so its cost rises while its accuracy still does.
-    best: isRegression ? "cost" : warnings.length > 0 ? "f1" : "accuracy",
+    // Accuracy would hide a rare class, though.
+    best: isRegression || warnings.length > 0 ? "cost" : "accuracy",
   };
 }
 

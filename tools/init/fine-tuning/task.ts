@@ -57,7 +57,9 @@ interface Columns {
   readonly photos: readonly Field[];
   readonly labels: readonly Field[];
   readonly namedLabel?: Field;
-  refuse(cause: string): UsageError;
+  /** Such as a conversation's messages. */
+  readonly nested?: Field;
+  readonly refuse: (cause: string) => UsageError;
 }
 
 function columnsOf(table: Table, fields: readonly Field[], request: TaskRequest): Columns {
@@ -74,7 +76,8 @@ function columnsOf(table: Table, fields: readonly Field[], request: TaskRequest)
     kind === "number" || (kind === "category" && profile.texts.byText !== undefined);
   const labels = free.filter((field) => mayBeLabel(field) && !isText(field) && !isPhoto(field));
   const [namedLabel] = LABEL_NAMES.flatMap((name) => labels.filter((field) => foldName(field.name) === name));
-  return { given, texts: free.filter(isText), photos: free.filter(isPhoto), labels, namedLabel, refuse };
+  const nested = free.find(({ profile }) => profile.nested > 0);
+  return { given, nested, texts: free.filter(isText), photos: free.filter(isPhoto), labels, namedLabel, refuse };
 }
 
 export function chooseTask(pretrained: Pretrained, table: Table, fields: readonly Field[], request: TaskRequest): Task {
@@ -93,10 +96,10 @@ export function chooseTask(pretrained: Pretrained, table: Table, fields: readonl
   if (stray) throw new UsageError(`--${stray} is not for ${type === "classifier" ? "a classifier" : type}`);
 
   if (type === "completions") {
-    const [first, completion] = textsIn(columns, "completion");
+    const [first, completion] = textsIn(columns, type);
     return completion ? { type, first, completion } : { type, completion: first! };
   }
-  const [first, pair] = readsPhotos ? [photoIn(columns)] : textsIn(columns, "pair");
+  const [first, pair] = readsPhotos ? [photoIn(columns)] : textsIn(columns, type);
   if (!first) throw columns.refuse("expected a column of text beside --pair; name it with --text");
   if (type === "classifier") return { type, first, pair, ...labelIn(columns) };
   if (!pair)
@@ -117,7 +120,7 @@ function guessTask({ body, head }: Pretrained, { given, texts, labels, namedLabe
     if (namedLabel && count < 2) return "classifier";
     throw either("to learn to write the texts, --task completions");
   }
-  if (count < 2) return "classifier";
+  if (count < 2 || (label && given.text && !given.pair)) return "classifier";
   if (!label) return "vectors";
   // A pair with a low score, or of the class "contradiction", must not be learned as a match.
   if (head.type === "vectors" && (head.normalize || !namedLabel))
@@ -126,12 +129,17 @@ function guessTask({ body, head }: Pretrained, { given, texts, labels, namedLabe
 }
 
 /** One text or two, in order. A second that the user has named may have no first. */
-function textsIn({ given, texts, refuse }: Columns, role: "pair" | "completion"): (Field | undefined)[] {
+function textsIn({ given, texts, nested, refuse }: Columns, type: TaskName): (Field | undefined)[] {
+  const role = type === "completions" ? "completion" : "pair";
   const second = given[role];
   if (given.text && second) return [given.text, second];
   // A text that is named alone is all that a classifier reads, but a prompt or a query still needs its partner.
-  if (given.text && given.label) return [given.text];
+  if (given.text && type === "classifier") return [given.text];
   const named = [given.text, second].filter(Boolean).length;
+  if (named + texts.length === 0 && nested)
+    throw refuse(
+      `${nested.title} holds lists or objects, and no chat template is applied. Give each text a column of its own`,
+    );
   if (named + texts.length === 0) throw refuse("no column looks like text; name one with --text");
   if (named + texts.length > 2)
     throw refuse(
