@@ -118,7 +118,9 @@ export async function compileTraining(
         lookups.push(...(await selection.prepare(slice, machine.shards, thread)));
       return lookups;
     },
-    compileFor: async (length: number) => void (await getProgram(length)),
+    async compileFor(length: number) {
+      await getProgram(length);
+    },
     peekCost: async () => (await device.read(costs))[0],
     async takeCost() {
       const [total] = await device.read(costs);
