@@ -64,7 +64,9 @@ export async function openHuggingFace(
   openFile: (file: string) => Promise<StateDict>,
 ): Promise<StateDict> {
   const opened = new Map<string, StateDict>();
-  const close = async (): Promise<void> => void (await Promise.all([...opened.values()].map((one) => one.close())));
+  async function close(): Promise<void> {
+    await Promise.all(Array.from(opened.values(), (file) => file.close()));
+  }
   async function open(name: string): Promise<StateDict> {
     if (!opened.has(name)) opened.set(name, await openFile(join(folder, name)));
     return opened.get(name)!;
