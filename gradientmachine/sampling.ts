@@ -69,7 +69,9 @@ function select(values: Float64Array, needed: number, by: "count" | "sum"): { la
   for (let [start, end] = [0, values.length]; ;) {
     // At the golden section, no sorted or periodic order makes every pivot a poor one.
     const pivot = values[start + Math.floor((end - start) * 0.618)];
-    let [firstEqual, firstSmaller, above] = [start, end, 0];
+    let firstEqual = start;
+    let firstSmaller = end;
+    let above = 0;
     for (let i = start; i < firstSmaller;) {
       const value = values[i];
       if (value > pivot) {
