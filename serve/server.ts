@@ -34,7 +34,7 @@ export async function startServer(dir: string, options: ServeOptions): Promise<R
   const { address, load, timeoutMs, maxBodyBytes } = options;
   const metrics = new Metrics();
   const searches = load.candidates !== undefined;
-  const describe = (): Promise<ModelTraits> => readTraits(dir, load.module, searches);
+  const describe = (): Promise<ModelTraits> => readTraits(dir, load);
   let served: ServedModel | undefined;
   const onEvent = (event: ModelEvent): void => {
     if (event.event === "updated") served?.refreshTraits(describe);

@@ -1,7 +1,8 @@
 // What a server must know of a model beyond its columns and classes. It is read without the weights.
 
+import type { LoadOptions } from "../api/index.js";
 import { product, sumOf } from "../compute/index.js";
-import type { Network } from "../gradientmachine/index.js";
+import type { Network, Value } from "../gradientmachine/index.js";
 import { withSavedModel } from "../inference/index.js";
 
 interface HeadShape {
@@ -19,18 +20,29 @@ export interface ModelTraits {
   readonly outputSize: number;
 }
 
-/** If the model `searches`, its output is a query's vector. */
-export function readTraits(dir: string, module: string | undefined, searches: boolean): Promise<ModelTraits> {
+export function readTraits(dir: string, load: LoadOptions): Promise<ModelTraits> {
   // The model's own process verifies the checksums, and deltas change only weights.
   const options = { maxEagerBytes: 0, upTo: 0, onBrokenChain(): void {} };
-  return withSavedModel(dir, module, async (_, network) => traitsOf(network, searches), options);
+  return withSavedModel(dir, load.module, async (_, network) => traitsOf(network, load), options);
 }
 
-function traitsOf(network: Network, searches: boolean): ModelTraits {
-  const generates = network.generates && !searches;
-  const headShapes = generates || searches ? [{ shape: [-1, -1], hasLabel: generates }] : headShapesOf(network);
+/** With `candidates`, the output is a query's vector. */
+function traitsOf(network: Network, { layer, candidates }: LoadOptions): ModelTraits {
+  const searches = candidates !== undefined;
+  const generates = network.generates && !searches && layer === undefined;
+  const headShapes =
+    generates || searches
+      ? [{ shape: [-1, -1], hasLabel: generates }]
+      : layer === undefined
+        ? headShapesOf(network)
+        : [{ shape: shapeOf(network.shapeGraph().value(layer)), hasLabel: false }];
   const outputSize = sumOf(headShapes.map(({ shape }) => Math.abs(product(shape))));
   return { samples: network.samples || generates, generates, headShapes, outputSize };
+}
+
+function shapeOf({ tensor, items }: Pick<Value, "tensor" | "items">): number[] {
+  const size = product(tensor.shape.slice(1));
+  return items.sequence ? [-1, -1, size] : [-1, size];
 }
 
 function headShapesOf(network: Network): HeadShape[] {
@@ -38,9 +50,8 @@ function headShapesOf(network: Network): HeadShape[] {
   return network.heads.map((head) => {
     if (head.mask) return { shape: [-1, ...head.mask.size], hasLabel: false };
     const { output, choice, symbols, items } = head.build(graph);
-    const size = product(output.shape.slice(1));
     return {
-      shape: items.sequence ? [-1, -1, size] : [-1, size],
+      shape: shapeOf({ tensor: output, items }),
       hasLabel: Boolean(choice ?? symbols) || (head.options.type === "multiLabel" && !items.sequence),
     };
   });

@@ -85,6 +85,7 @@ const servingFlags = {
   serve: pathFlag("serve", "Serve this run's folder within --claim, in place of training a job"),
   replicas: countFlag("replicas", "With --serve: the number of pods (default: 1)", 1, 1000),
   follow: { type: "boolean", describe: "With --serve: take up each update that the run publishes" },
+  layer: textFlag("layer", "With --serve: the layer whose output is the answer", "a name"),
   candidates: pathFlag("candidates", "With --serve: a retrieval model's items, within --claim"),
   seen: pathFlag("seen", "With --serve: the items that users have had, within --claim"),
   module: pathFlag("module", "With --serve: the job's module, within --claim or absolute in a pod"),

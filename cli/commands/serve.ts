@@ -33,6 +33,7 @@ const flags = {
     /^\w[\w.-]{0,99}$/,
   ),
   follow: { type: "boolean", describe: "Take up each update that the run publishes" },
+  layer: textFlag("layer", "Answer with this layer's output, such as a text's vector", "a name"),
   candidates: pathFlag("candidates", "For a retrieval model: a file or pattern of the items to choose from"),
   seen: pathFlag("seen", "With --candidates: a file or pattern of the items that users have had"),
   module: moduleFlag,
@@ -132,7 +133,7 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
       .example("$0 serve run --listen 127.0.0.1:8080 --name clicks --follow", "")
       .example("$0 serve run --listen 127.0.0.1:8080 --candidates items.csv", ""),
   async handler({ dir, json, name = defaultName(dir), threads = DEFAULTS.threads, ...given }) {
-    const { device, module, candidates, seen, follow } = given;
+    const { device, module, layer, candidates, seen, follow } = given;
     if (seen !== undefined && candidates === undefined) throw new UsageError("--seen needs --candidates");
     const tables = await tableOptionsOf(given);
     const listen = (await readSecurity({ ...given, "tls-ca": undefined, "tls-name": undefined }))(
@@ -144,7 +145,7 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
     const server = await startServer(dir, {
       address: listen,
       name,
-      load: { device, threads, module, candidates, seen, follow, ...tables },
+      load: { device, threads, module, layer, candidates, seen, follow, ...tables },
       batchRows: given.batchRows ?? DEFAULTS.batchRows,
       maxWaitingRows: given.maxWaitingRows ?? DEFAULTS.maxWaitingRows,
       maxBodyBytes: (given.maxBodyMib ?? DEFAULTS.maxBodyMib) * 2 ** 20,

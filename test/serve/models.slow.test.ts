@@ -166,3 +166,12 @@ describe.concurrent("scull serve", () => {
     expect(refusal).toEqual([400, { error: expect.stringContaining("in base64") }]);
   });
 });
+
+test("--layer answers with a tower's vectors, from that tower's columns alone", async () => {
+  await trainHere(work, "vectors", { job: "towers.json" });
+  const server = await startServer(work, "vectors --name model --layer users");
+  const expected = await predicted(work, "vectors users.csv --layer users");
+  expect(await server.ask("/predict", [{ user: "u1" }, { user: "u2" }])).toEqual([200, expected]);
+  const { output } = await infer(server, [tensor("user", "BYTES", ["u1", "u2"])]);
+  expect(output.shape).toEqual([2, expected[0].output.length]);
+});

@@ -15,6 +15,7 @@ export interface ServingRequest extends Placement, Pick<LaunchRequest, "gpu" | "
   readonly claim?: string;
   readonly dir: string;
   readonly module?: string;
+  readonly layer?: string;
   readonly candidates?: string;
   readonly seen?: string;
   readonly follow?: boolean;
@@ -91,7 +92,7 @@ function createManifests(request: ServingRequest, credentials: Credentials, reda
 }
 
 function containerOf(request: ServingRequest, credentials: Credentials): Omit<core.Container, "name"> {
-  const { name, gpu, cpus, device = gpu ? "webgpu" : "cpu", gpuResource = "nvidia.com/gpu" } = request;
+  const { name, layer, gpu, cpus, device = gpu ? "webgpu" : "cpu", gpuResource = "nvidia.com/gpu" } = request;
   const [dir, module, candidates, seen] = [request.dir, request.module, request.candidates, request.seen].map(
     (path) => path && posix.resolve(MOUNTS.runs, path),
   );
@@ -100,7 +101,7 @@ function containerOf(request: ServingRequest, credentials: Credentials): Omit<co
   const args = [
     "serve",
     dir!,
-    ...flagArguments({ listen: `0.0.0.0:${PORT}`, name, device, threads, module, candidates, seen }),
+    ...flagArguments({ listen: `0.0.0.0:${PORT}`, name, device, threads, module, layer, candidates, seen }),
     ...flagArguments({ timeout: TIMEOUT_SECONDS, "drain-delay": DRAIN_DELAY_SECONDS }),
     ...(request.follow ? ["--follow"] : []),
     ...credentials.flags((key) => posix.join(MOUNTS.credentials, key)),
