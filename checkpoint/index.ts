@@ -38,7 +38,14 @@ export {
   tableTensors,
 } from "./tables.js";
 export { type Conversion, type StoredPart, storedParts, toStored } from "./weights/conversion.js";
-export { parseSettings, readSettings, readSettingsFiles } from "./weights/huggingface.js";
+export {
+  CONFIG_FILE,
+  MODULES_FILE,
+  WEIGHTS_FILE,
+  parseSettings,
+  readSettings,
+  readSettingsFiles,
+} from "./weights/huggingface.js";
 export { storedTensor } from "./weights/floats.js";
 export { NameMap } from "./weights/name-map.js";
 export { adapterMatrices, mergedTensor } from "./weights/merged.js";

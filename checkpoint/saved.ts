@@ -44,8 +44,17 @@ const modelSchema = z.object({
   longest: z.int().min(0).default(0),
   /** For each layer and cost that the job defines in code, a digest of its formula. */
   formulas: z.record(z.string(), z.string()).default({}),
-  /** If the weights began as a Hugging Face checkpoint: the text of its settings' files, by their paths in its folder. */
-  pretrained: z.object({ files: z.record(z.string(), z.string()) }).optional(),
+  /** Set if the weights began as a Hugging Face checkpoint. */
+  pretrained: z
+    .object({
+      /** The text of its settings' files, by their paths in its folder. */
+      files: z.record(z.string(), z.string()),
+      /** What holds the weights that are frozen here: that folder, or a run since. Its name is the last part of its path. */
+      base: z.object({ name: z.string(), isRun: z.boolean() }),
+      /** Whether the weights were imported, and so none has been trained here. */
+      isImported: z.boolean().optional(),
+    })
+    .optional(),
   /** Set if these weights were published while their run went on. */
   publication: publicationSchema.optional(),
 });

@@ -47,7 +47,8 @@ export async function saveWeights(
     await checkImportFits(network, request);
     const fitted = await adaptInitialState({ ...initial, notes }, { job, encoding, network });
     const tensors = tensorSpecs(network).flatMap((spec) => savedFor(spec, fitted, job));
-    const { pretrained } = initial;
+    const isImported = initial.warmStart ? initial.warmStart.model.pretrained?.isImported : true;
+    const pretrained = fitted.pretrained && { ...fitted.pretrained, isImported };
     await saveImported(request, { job, encoding, longest, formulas: network.formulaDigests, pretrained }, tensors);
     return { notes: fitted.notes };
   } finally {

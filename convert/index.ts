@@ -1,6 +1,7 @@
 export { writeHuggingFaceFolder } from "./huggingface/export/write.js";
 export type { Head } from "./huggingface/heads.js";
 export { importHuggingFace } from "./huggingface/import.js";
+export { mismatchesWith } from "./huggingface/mismatches.js";
 export { modelOf, namesOf, type PretrainedModel } from "./huggingface/model.js";
 export { type Architecture, architectureOf, type Pretrained, readPretrained } from "./huggingface/pretrained.js";
 export { importWeights } from "./import-weights.js";

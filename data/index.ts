@@ -93,3 +93,4 @@ export {
   type StreamState,
   streamStateSchema,
 } from "./stream/segment.js";
+export { readTokenizerFiles, TOKENIZER_FILE } from "./tokenizer/files.js";

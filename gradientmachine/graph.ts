@@ -127,7 +127,10 @@ export class Graph {
     const options = projections.map((projection) => this.bindings.loraOf?.(nameOf(projection), weight));
     for (const [i, { firstRow, rows }] of projections.entries()) {
       const name = nameOf(projections[i]);
-      this.projections.set(name, options[i] && { name, weight, firstRow, rows, scale: scaleOf(options[i]) });
+      this.projections.set(
+        name,
+        options[i] && { name, weight, firstRow, rows, rank: options[i].rank, scale: scaleOf(options[i]) },
+      );
     }
     const lora = options.find(Boolean);
     if (!lora) return y;

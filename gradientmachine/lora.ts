@@ -35,6 +35,7 @@ export interface Adapter {
   readonly weight: string;
   readonly firstRow: number;
   readonly rows: number;
+  readonly rank: number;
   readonly scale: number;
 }
 

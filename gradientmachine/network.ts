@@ -11,7 +11,7 @@ import { labelLeakIn, secondActivationIn } from "./faults.js";
 import { Feed } from "./feed.js";
 import { type Bindings, collectInto, Graph, PLACEHOLDERS, type TableSpec, type TensorSpec } from "./graph.js";
 import { type StatisticUpdate } from "./layers/layer.js";
-import type { Adapter } from "./lora.js";
+import { type Adapter, adapterTensorsOf } from "./lora.js";
 import { type ModelOptions, wire } from "./model-options.js";
 import { Objective, type ObjectiveOutput } from "./objective.js";
 import { ParameterRules } from "./parameters.js";
@@ -63,6 +63,8 @@ export class Network {
   readonly augmentation: JointAugmentation;
   /** Whether the first cost's label is an input too, of which the output sees only earlier tokens. */
   readonly generates: boolean;
+  /** The names of all parameters and tables, shared ones too. */
+  readonly #uses: string[] = [];
   readonly #wiring: Wiring;
   readonly #rules: ParameterRules;
 
@@ -197,6 +199,17 @@ export class Network {
     return this.#rules.ownerOf(tensor);
   }
 
+  /** The names by which layers use the values of `owner`, itself among them. */
+  usesOf(owner: string): string[] {
+    return this.#uses.filter((name) => this.ownerOf(name) === owner);
+  }
+
+  /** Two uses of tensors have the same text if they have the same values and adapters. */
+  identityOf(tensor: string): string {
+    const adapters = this.adapters.filter(({ weight }) => weight === tensor);
+    return [tensor, ...adapters.flatMap(({ name }) => adapterTensorsOf(name))].map((name) => this.ownerOf(name)).join();
+  }
+
   /** The inputs that the costs need. */
   get costInputs(): string[] {
     return [...new Set(this.objectives.flatMap(({ layers, targets }) => [...this.featuresOf(layers), ...targets]))];
@@ -288,6 +301,7 @@ export class Network {
     this.constraints.push(...graph.constraints);
     this.#rules.checkLora(graph.projections, [...parameters, ...statistics, ...tables]);
     this.#rules.check(parameters, statistics, tables);
+    for (const { name } of [...parameters, ...tables]) this.#uses.push(name);
 
     const isOwn = ({ name }: TensorSpec): boolean => this.#rules.ownerOf(name) === name;
     const initialized = <Spec extends TensorSpec>(specs: Spec[]): Spec[] =>

@@ -4,7 +4,7 @@
 import * as t from "../compute/index.js";
 import { plural } from "../util/index.js";
 import type { JointAugmentation, CropTarget } from "./joint-augmentation.js";
-import { fieldOf, hasTypes, isOneId, isSequence, NO_ID } from "./batch.js";
+import { hasTypes, isOneId, isSequence, NO_ID } from "./batch.js";
 import type { Batch, Constraint, InputSpec, Sequences } from "./batch.js";
 import {
   type Cost,
@@ -21,6 +21,7 @@ import { centreOf } from "./layers/window.js";
 import { MaskLabel } from "./mask-label.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
 import { type Scaling, scalingOf } from "./scaling.js";
+import { leavesTokensOut, scoredIds, scoredMask, skipsFirst, wordsOf } from "./scored-tokens.js";
 import { undoTransformInGraph } from "./transform.js";
 import type { Wiring } from "./wiring.js";
 
@@ -82,7 +83,7 @@ export class Objective {
       refuse(labelKey, maskClasses ? `${type} cannot score a mask; use crossEntropy` : mismatch);
     if (hasTypes(spec) && (this.cost.perSequence || this.cost.label === "item"))
       refuse(labelKey, `${type} scores whole sequences, so expected an input with no pair or completion`);
-    if (this.#skipsFirst && !isSequence(spec))
+    if (skipsFirst(options) && !isSequence(spec))
       refuse("skipFirst", `expected a sequence, but ${label} has one class a row`);
     // A mask is predicted by a channel for each class.
     const predicted = spec.type === "dense" && (maskClasses ? spec.shape.with(0, maskClasses) : spec.shape);
@@ -153,19 +154,11 @@ export class Objective {
     return `the cost is ${this.options.type}, and ${this.#labelText}${limit}`;
   }
 
-  get #skipsFirst(): boolean {
-    return "skipFirst" in this.options && this.options.skipFirst === true;
-  }
-
   /** For the first `rows` of a label that is not scored throughout: 1 for each token that is, and 0 for the others. */
   scoredTokensIn(values: Batch["values"], rows: number): t.HostArray | undefined {
+    if (!leavesTokensOut(this.label, this.options)) return undefined;
     const labels = values[this.labelName] as Sequences;
-    if (!this.#skipsFirst && !hasTypes(this.label)) return undefined;
-    const mask = hasTypes(this.label)
-      ? fieldOf(labels, "type", rows).values
-      : new Uint32Array(labels.starts[rows]).fill(1);
-    if (this.#skipsFirst) for (const first of labels.starts.subarray(0, rows)) mask[first] = 0;
-    return mask;
+    return Uint32Array.from(t.range(rows).flatMap((row) => scoredMask(this.label, this.options, wordsOf(labels, row))));
   }
 
   get #countsTokens(): boolean {
@@ -242,7 +235,7 @@ export class Objective {
         losses = t.mul(losses, t.reshape(weights.tensor, losses.shape));
       }
       if (label.isPresent) losses = t.where(label.isPresent, losses, 0);
-      if (this.#skipsFirst) losses = t.where(items.sequence!.isFirst, 0, losses);
+      if (skipsFirst(this.options)) losses = t.where(items.sequence!.isFirst, 0, losses);
       return t.where(perRow(items.validMask, losses), losses, 0);
     });
   }
@@ -254,17 +247,12 @@ export class Objective {
     const weighItems = (row: number): number => {
       if (this.mask) return this.mask.total(labels as t.HostArray, row, isTraining);
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
-      const { values: classes, starts } = labels as Sequences;
-      if (this.cost.label === "item") return Math.max(0, starts[row + 1] - starts[row] - 1);
-      const isTyped = hasTypes(this.label);
-      const first = Math.min(starts[row] + Number(this.#skipsFirst), starts[row + 1]);
-      if (!classWeights && !isTyped) return starts[row + 1] - first;
-      let sum = 0;
-      for (let token = first; token < starts[row + 1]; token++) {
-        const [id, type] = isTyped ? [classes[2 * token], classes[2 * token + 1]] : [classes[token], 1];
-        sum += type * (classWeights?.[id] ?? 1);
-      }
-      return sum;
+      const words = wordsOf(labels as Sequences, row);
+      const tokens = words.length / (labels as Sequences).width;
+      if (this.cost.label === "item") return Math.max(0, tokens - 1);
+      if (this.label.type === "dense") return tokens;
+      const ids = scoredIds(this.label, this.options, words);
+      return classWeights ? t.sumOf(Array.from(ids, (id) => classWeights[id])) : ids.length;
     };
     let total = 0;
     for (const row of rows) total += this.weightOf(values, row) * weighItems(row);

@@ -30,7 +30,10 @@ function trainingSettings({ cluster: _cluster, init: _init, generate: _generate,
   const data = Object.fromEntries(Object.entries(job.data).filter(([key]) => !CHANGEABLE_DATA_KEYS.includes(key)));
   const cost = Array.isArray(job.cost) ? job.cost.map(({ head: _head, ...options }) => options) : job.cost;
   // JSON drops the job's code, as saving it does.
-  return JSON.parse(JSON.stringify({ ...job, data, cost, train, order: orderOf(job) })) as object;
+  const settings = { ...job, data, cost, train, order: orderOf(job) };
+  const withoutRecompute = (key: string, value: unknown): unknown =>
+    key === "recompute" && typeof value === "boolean" ? undefined : value;
+  return JSON.parse(JSON.stringify(settings, withoutRecompute)) as object;
 }
 
 /** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */

@@ -1,6 +1,7 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
-import { loadJob, type RunEvent, RunEvents, serverCount } from "../job/index.js";
+import { RunFolder } from "../checkpoint/index.js";
+import { type Job, loadJob, type RunEvent, RunEvents, serverCount } from "../job/index.js";
 import { isClusterMember, resumeIfSupervised, trainAlone, TrainerProcess, trainInCluster } from "../trainer/index.js";
 import type { RunRequest } from "../trainer/index.js";
 import { watchReport } from "./final-report.js";
@@ -23,6 +24,7 @@ export async function runJob(asked: RunRequest, { onEvent, signal }: RunOptions)
   const finishReport = request.isSupervised ? undefined : watchReport(events);
   const isInCluster = isClusterMember(request);
   try {
+    if (!request.isSupervised && request.out?.reuse !== "resume") await noteMismatches(request, document.value, events);
     if (!isInCluster && cluster.trainers + serverCount(cluster) > 1)
       await launchCluster(request, document, events, signal);
     else {
@@ -39,4 +41,12 @@ export async function runJob(asked: RunRequest, { onEvent, signal }: RunOptions)
     throw error;
   }
   await finishReport?.();
+}
+
+/** A job for one Hugging Face checkpoint would train on the weights of another of the same shapes. */
+async function noteMismatches({ init }: RunRequest, job: Job, events: RunEvents): Promise<void> {
+  const path = init ?? job.init.from;
+  if (path === undefined || !new RunFolder(path).isHuggingFace) return;
+  const { mismatchesWith } = await import("../convert/index.js");
+  for (const mismatch of await mismatchesWith(job, path)) events.note(mismatch);
 }

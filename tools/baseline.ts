@@ -4,7 +4,7 @@ import type { RunMetadata } from "../checkpoint/index.js";
 import { product, sumOf } from "../compute/index.js";
 import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { inOwnUnits, NO_ID, type Scaling, scalingOf } from "../gradientmachine/index.js";
+import { inOwnUnits, isSequence, NO_ID, type Scaling, scalingOf, scoredIds } from "../gradientmachine/index.js";
 
 export interface Baseline {
   readonly answer: "majority" | "mean";
@@ -34,7 +34,8 @@ export async function computeBaseline(
   for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
     for (let row = 0; row < count; row++) {
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
-      const own = rowIn(values[label], row, count);
+      const words = rowIn(values[label], row, count);
+      const own = isSequence(spec) && spec.type !== "dense" ? scoredIds(spec, cost, words) : words;
       const isLacking = Number.isNaN(own[0]) || (spec.type === "class" && own[0] === NO_ID);
       if (weight > 0 && !isLacking) scorer.add(isMask ? own.filter(Boolean) : own, weight);
     }

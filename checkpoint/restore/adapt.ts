@@ -1,17 +1,20 @@
 // Adapts the tensors that a run starts from to its network.
 
+import { basename, dirname, resolve } from "node:path";
 import { UsageError } from "../../files/index.js";
+import { buildNetwork, withCodeFrom } from "../../job/index.js";
 import { optimizerOf, stepRuleOf } from "../../optimizers/index.js";
 import { findPendingDecay } from "../pending-decay.js";
 import { matchTensors, tensorSpecs } from "../weights/match.js";
 import { NameMap } from "../weights/name-map.js";
+import { keepsAdapters, keepsBase, withAdaptersMerged } from "./adapters.js";
 import { alignWeights, type WarmStartTarget } from "./alignment.js";
 import { type InitialState, withFreshOptimizer } from "./initial-state.js";
 
 /** Refuses the differences that the job's `init` does not allow, and adds notes on those that it does. */
 export async function adaptInitialState(given: InitialState, target: WarmStartTarget): Promise<InitialState> {
   const { job, network } = target;
-  const initial = given.tensors ? await toModelLayout(given, target) : given;
+  const initial = given.tensors ? await toModelLayout(withEarlierAdapters(given, target), target) : given;
   const { tensors, earlierTables } = initial;
   const { tables } = network.layout;
   const optimizer = stepRuleOf(job.optimizer);
@@ -33,6 +36,24 @@ export async function adaptInitialState(given: InitialState, target: WarmStartTa
       return withFreshOptimizer(fitted, `${earlier.name} was trained with ${type}`);
   }
   return fitted;
+}
+
+/** Merges any of the earlier model's adapters that the job does not keep, and finds the base of its frozen weights. */
+function withEarlierAdapters(initial: InitialState, { job, network }: WarmStartTarget): InitialState {
+  if (!initial.warmStart) return initial;
+  const { model, names } = initial.warmStart;
+  if (!model.pretrained && !model.job.lora) return initial;
+  const file = initial.file!;
+  const earlier = buildNetwork(withCodeFrom(job, model.job), model.encoding);
+  const run = { name: basename(dirname(resolve(file))), isRun: true };
+  const pretrained = model.pretrained && {
+    files: model.pretrained.files,
+    base: keepsBase(model.pretrained, earlier, network, names) ? model.pretrained.base : run,
+  };
+  if (keepsAdapters(earlier, network, names)) return { ...initial, pretrained };
+  const note = `${file}: its adapters are not the job's, so they are added to their weights`;
+  const tensors = withAdaptersMerged(file, initial.tensors!, earlier);
+  return { ...initial, pretrained, tensors, notes: [...initial.notes, note] };
 }
 
 /** Converts the tensors to the network's names and layouts. */

@@ -1,6 +1,7 @@
 // The state of a new run that `--init` starts from a file of weights, or from an earlier run.
 
 import { existsSync } from "node:fs";
+import { basename, resolve } from "node:path";
 import { isStream } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import {
@@ -28,11 +29,6 @@ import { planWarmStart } from "./warm-start.js";
 
 /** `path` holds weights, or is a Hugging Face folder or an earlier run's. */
 export async function initFrom(path: string, document: JobDocument<Job>): Promise<InitialState> {
-  const initial = await openInitialState(path, document);
-  return { pretrained: initial.warmStart?.model.pretrained, ...initial };
-}
-
-async function openInitialState(path: string, document: JobDocument<Job>): Promise<InitialState> {
   const folder = new RunFolder(path);
   const isRun = folder.earlierFile !== undefined && !folder.isHuggingFace;
   const isPublishedSince = isRun && folder.hasCheckpoint && (await hasPublishedSinceCheckpoint(folder));
@@ -43,7 +39,10 @@ async function openInitialState(path: string, document: JobDocument<Job>): Promi
     tensors = dequantized(file, tensors);
     const kind = kindOf(tensors);
     if (!kind && !folder.isHuggingFace) return { ...FRESH_STATE, tensors, file };
-    if (!kind) return { ...FRESH_STATE, tensors, file, pretrained: { files: await readSettingsFiles(path) } };
+    if (!kind) {
+      const base = { name: basename(resolve(path)), isRun: false };
+      return { ...FRESH_STATE, tensors, file, pretrained: { files: await readSettingsFiles(path), base } };
+    }
     if (kind === "model") {
       const warmStart = planWarmStart(await parseMetadata(file, tensors, kind), document, path, true);
       const why = isPublishedSince ? "has published since its last checkpoint" : "has no checkpoint";

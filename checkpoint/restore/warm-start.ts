@@ -45,8 +45,7 @@ export function planWarmStart(
   takesOnlyWeights = false,
 ): WarmStart {
   const job = document.value;
-  // A job that had the same `init.names` has the model's names already.
-  const names = new NameMap(isDeepStrictEqual(model.job.init.names, job.init.names) ? {} : job.init.names);
+  const names = new NameMap(namesFor(model, job));
   const earlierInputs = pairInputs(model.job, job, names);
   const { layers } = inputRoles(job);
   const isListed = ({ init }: Job, layer: string): boolean =>
@@ -89,6 +88,18 @@ export function planWarmStart(
     unused: [...job.init.unused, ...layersOnlyIn(model.job, job, [...earlierInputs.values()])],
   };
   return { model, names, earlierInputs, inputs, reset, init };
+}
+
+/** The entries of `init.names` that are about the earlier model, and not about the file that it started from. */
+function namesFor({ job: earlier, pretrained }: RunMetadata<"model">, { init }: Job): Job["init"]["names"] {
+  if (isDeepStrictEqual(earlier.init.names, init.names)) return {};
+  if (!pretrained) return init.names;
+  const layers = Object.keys(earlier.layers);
+  const entries = Object.entries(init.names ?? {}).filter(([key, entry]) => {
+    const source = String(typeof entry === "object" ? entry.from : entry);
+    return !isWithin(source, key) && layers.some((layer) => isWithin(source, layer));
+  });
+  return Object.fromEntries(entries);
 }
 
 const foldedColumns = (job: Job, name: string): string[] =>

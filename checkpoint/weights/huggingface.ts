@@ -7,10 +7,10 @@ import { describeExcess, exceededLimit, type JsonLimits, readBounded, UsageError
 import { checkOptions } from "../../job/index.js";
 import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors, type StateDict } from "./state-dict.js";
 
-const CONFIG_FILE = "config.json";
-const WEIGHTS_FILE = "model.safetensors";
+export const CONFIG_FILE = "config.json";
+export const WEIGHTS_FILE = "model.safetensors";
 const INDEX_FILE = "model.safetensors.index.json";
-const MODULES_FILE = "modules.json";
+export const MODULES_FILE = "modules.json";
 const SETTINGS_FILES = [
   CONFIG_FILE,
   "generation_config.json",
@@ -52,6 +52,8 @@ export function refuseOtherCheckpoints(folder: string, names: readonly string[])
     throw refuse(`is a PEFT adapter; merge it into its base model. ${save("model.merge_and_unload()")}`);
   if (names.includes("snapshots"))
     throw refuse(`is a model's cache; give the folder that is in ${join(folder, "snapshots")}`);
+  if (names.includes(WEIGHTS_FILE) && names.includes("resolved-job.json"))
+    throw refuse("is a run's folder; scull export --format huggingface makes a checkpoint of one");
   if (names.includes(WEIGHTS_FILE)) throw refuse(`has no ${CONFIG_FILE}, which should come with its ${WEIGHTS_FILE}`);
   if (names.some((name) => /^model-\d+-of-\d+\.safetensors$/.test(name)))
     throw refuse(`has shards, but not their ${INDEX_FILE}`);

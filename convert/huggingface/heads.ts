@@ -1,6 +1,7 @@
 // What a model predicts from its body's tokens, and which head a checkpoint has.
 
 import { z } from "zod";
+import { CONFIG_FILE } from "../../checkpoint/index.js";
 import { limits } from "../../data/index.js";
 import { formatList } from "../../util/index.js";
 import { type Body, count, type Family } from "./families/family.js";
@@ -13,8 +14,6 @@ export type Head =
   | { readonly type: "numbers"; readonly size: number }
   | ({ readonly type: "vectors" } & Pooling)
   | { readonly type: "nextToken" };
-
-const CONFIG_FILE = "config.json";
 
 const classifierSchema = z.object({
   id2label: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).nullish(),

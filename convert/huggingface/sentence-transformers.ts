@@ -2,6 +2,7 @@
 
 import { posix } from "node:path";
 import { z } from "zod";
+import { MODULES_FILE } from "../../checkpoint/index.js";
 import { absent, count, only } from "./families/family.js";
 import type { Settings } from "./settings.js";
 
@@ -11,7 +12,6 @@ export interface Pooling {
   readonly normalize: boolean;
 }
 
-const MODULES_FILE = "modules.json";
 const STAGES = ["Transformer", "Pooling", "Normalize"];
 const MODES = { cls: "first", max: "max", mean: "mean", lasttoken: "last" } as const;
 /** The order in which sentence-transformers joins several. */

@@ -58,3 +58,18 @@ test("its .npy files make the same model again", async () => {
   await scull("import tensors --job job.yaml --out again");
   expect(await outputOf(work, "predict again rows.jsonl")).toBe(await outputOf(work, "predict run rows.jsonl"));
 });
+
+test.for([
+  ["no adapters", "lora=null", true],
+  ["another rank", "lora.rank=3", true],
+  ["another scale", "lora.alpha=30", true],
+  ["the same adapters", "lora.dropout=0.1", false],
+] as const)("a job with %s starts from all that the run learned", async ([, change, isMerged]) => {
+  const set = [...(change === "lora=null" ? [] : ["lora.bits=32"]), change, "optimizer.learningRate=1e-30"];
+  const events = await trainHere(work, "next", { init: "run", reuse: "overwrite", set });
+  expect(JSON.stringify(events).includes("added to their weights")).toBe(isMerged);
+  await withSavedModel(work.path("next"), undefined, async ({ tensors }, network) => {
+    const values = await mergedTensor(tensors, network, "out.weight").read(0, merged.length);
+    expect([...new Float32Array(values)]).toEqual(near(merged));
+  });
+});

@@ -1,7 +1,7 @@
 // Tiny jobs, runs of them inside the test's own process, and the tensors that runs leave.
 import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { parseOverride } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import type { RunRequest } from "../../dist/trainer/index.js";
@@ -70,7 +70,7 @@ export async function trainHere(workspace: Workspace, out: string, options: Opti
       device,
       threads: 1,
       out: { path: workspace.path(out), reuse },
-      init: init && workspace.path(init),
+      init: init && resolve(workspace.path(), init),
       join,
       isSupervised: options.isSupervised,
     },

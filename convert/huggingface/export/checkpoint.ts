@@ -4,22 +4,15 @@ import { adapterMatrices, computedTensor, type LazyTensor, mergedTensor, NameMap
 import { readValues, type SavedFile, storedParts, toStored } from "../../../checkpoint/index.js";
 import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
-import {
-  type Adapter,
-  adapterTensorsOf,
-  type InputSpec,
-  isWithin,
-  modelShape,
-  Network,
-} from "../../../gradientmachine/index.js";
+import { type Adapter, adapterTensorsOf, isWithin, type Network } from "../../../gradientmachine/index.js";
 import { overlap } from "../../../optimizers/index.js";
 import { formatShape } from "../../../util/index.js";
 import type { Body } from "../families/family.js";
 import type { Head } from "../heads.js";
-import { layersOf, namesOf } from "../model.js";
+import { namesOf } from "../model.js";
 import { type Architecture, architectureOf } from "../pretrained.js";
 import { headOf, type Output } from "./head.js";
-import { LayerPairing } from "./layers.js";
+import { expectedNetwork, LayerPairing } from "./layers.js";
 
 /** An adapter of some rows of one of the checkpoint's matrices, as they are before any transposing. */
 export interface StoredAdapter extends Pick<Adapter, "firstRow" | "rows" | "scale"> {
@@ -74,7 +67,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
 
   const names = new NameMap(namesOf(body, head));
   const tensors = new Map<string, StoredTensor>();
-  const identityOf = (name: string): string => identityIn(network, name);
+  const identityOf = (name: string): string => network.identityOf(name);
   const isTied =
     head.type === "nextToken" && identityOf(pairing.tensorFor(HEAD)) === identityOf(pairing.tensorFor(TABLE));
   for (const { name, shape } of expected.parameters) {
@@ -114,28 +107,6 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   return { original, head, input: pairing.input, isTied, tensors: new Map([...tensors, ...pooler]), notes };
 }
 
-/** The network that importing a checkpoint with this head would give. Its cost is only there to be valid. */
-function expectedNetwork(body: Body, head: Head): Network {
-  const { input } = body;
-  const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
-  const x: InputSpec =
-    input.name === "text" ? { type: "ids", below: input.vocabularySize } : dense(input.channels, ...input.size);
-  const { blocks, layers } = layersOf(body, head, "x");
-  const cost = head.type === "nextToken" ? { type: "crossEntropy", label: "x" } : { type: "squaredError", label: "y" };
-  return new Network(head.type === "nextToken" ? { x } : { x, y: dense(outputSizeOf(body, head)) }, {
-    blocks: modelShape.blocks.parse(blocks),
-    layers: modelShape.layers.parse(layers),
-    cost: modelShape.cost.parse(cost),
-    parameters: {},
-    evaluators: [],
-  });
-}
-
-function outputSizeOf(body: Body, head: Exclude<Head, { type: "nextToken" }>): number {
-  if (head.type === "vectors") return body.size * head.modes.length;
-  return head.type === "classes" ? head.classes.length : head.size;
-}
-
 function checkInput({ metadata: { encoding } }: Model, name: string, { input }: Body): void {
   const own = encoding[name];
   const type = input.name === "text" ? "subwords" : "image";
@@ -144,14 +115,6 @@ function checkInput({ metadata: { encoding } }: Model, name: string, { input }: 
     throw new UsageError(
       `its images are ${own.shape.slice(1).join(" × ")}, and the config's ${input.size.join(" × ")}`,
     );
-}
-
-/** Two uses of tensors have the same text if they have the same values and adapters. */
-function identityIn(network: Network, name: string): string {
-  const adapters = network.adapters
-    .filter(({ weight }) => weight === name)
-    .flatMap((one) => adapterTensorsOf(one.name));
-  return [name, ...adapters].map((tensor) => network.ownerOf(tensor)).join();
 }
 
 function isFrozenIn(network: Network, name: string): boolean {

@@ -2,12 +2,37 @@
 
 import { differences } from "../../../job/index.js";
 import { UsageError } from "../../../files/index.js";
-import type { Network } from "../../../gradientmachine/index.js";
+import { type InputSpec, modelShape, Network } from "../../../gradientmachine/index.js";
+import type { Body } from "../families/family.js";
+import type { Head } from "../heads.js";
+import { layersOf } from "../model.js";
 
 export type Node = Network["nodes"][number];
 
 /** The options that change no prediction. */
 const INERT_OPTIONS = ["input", "dropout", "sparse"];
+
+/** The network that importing a checkpoint with this head would give. Its cost is only there to be valid. */
+export function expectedNetwork(body: Body, head: Head): Network {
+  const { input } = body;
+  const dense = (...shape: number[]): InputSpec => ({ type: "dense", shape, dtype: "float32", divideBy: 1 });
+  const x: InputSpec =
+    input.name === "text" ? { type: "ids", below: input.vocabularySize } : dense(input.channels, ...input.size);
+  const { blocks, layers } = layersOf(body, head, "x");
+  const cost = head.type === "nextToken" ? { type: "crossEntropy", label: "x" } : { type: "squaredError", label: "y" };
+  return new Network(head.type === "nextToken" ? { x } : { x, y: dense(outputSizeOf(body, head)) }, {
+    blocks: modelShape.blocks.parse(blocks),
+    layers: modelShape.layers.parse(layers),
+    cost: modelShape.cost.parse(cost),
+    parameters: {},
+    evaluators: [],
+  });
+}
+
+function outputSizeOf(body: Body, head: Exclude<Head, { type: "nextToken" }>): number {
+  if (head.type === "vectors") return body.size * head.modes.length;
+  return head.type === "classes" ? head.classes.length : head.size;
+}
 
 /** The node that computes `name`, past any that leave their input as it is outside training, or else the input's name. */
 export function computingNode(network: Network, name: string): Node | string {

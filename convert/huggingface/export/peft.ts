@@ -1,4 +1,4 @@
-// A checkpoint's changes from the weights that its run started from, as PEFT saves a LoRA adapter.
+// A checkpoint's changes from its base, as PEFT saves a LoRA adapter.
 
 import { computedTensor, type LazyTensor, readValues } from "../../../checkpoint/index.js";
 import { UsageError } from "../../../files/index.js";
@@ -17,7 +17,7 @@ const moduleOf = (tensor: string): string => tensor.slice(0, tensor.lastIndexOf(
 const lastPartOf = (module: string): string => module.slice(module.lastIndexOf(".") + 1);
 const distinct = (names: readonly string[]): string[] => [...new Set(names)];
 
-export function toPeftAdapter(checkpoint: Checkpoint, { lora, init }: Job): PeftAdapter {
+export function toPeftAdapter(checkpoint: Checkpoint, { lora }: Job, base: string): PeftAdapter {
   const all = [...checkpoint.tensors];
   const saved = modulesToSave(checkpoint);
   const isSaved = (name: string): boolean => saved.some((module) => isWithin(name, module));
@@ -34,7 +34,7 @@ export function toPeftAdapter(checkpoint: Checkpoint, { lora, init }: Job): Peft
   const config = {
     peft_type: "LORA",
     task_type: taskOf(checkpoint),
-    base_model_name_or_path: init.from ?? null,
+    base_model_name_or_path: base,
     r: stacked * lora.rank,
     lora_alpha: stacked * (lora.alpha ?? lora.rank),
     lora_dropout: lora.dropout,

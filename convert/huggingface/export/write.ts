@@ -2,7 +2,7 @@
 
 import { mkdir, readdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { type LazyTensor, readChunks, refuseQuantized } from "../../../checkpoint/index.js";
+import { type LazyTensor, readChunks, refuseQuantized, WEIGHTS_FILE } from "../../../checkpoint/index.js";
 import { replaceFile, replaceFolder, TensorFile, UsageError, writeTensors } from "../../../files/index.js";
 import { withSavedModel } from "../../../inference/index.js";
 import { replaceableFolder } from "../../out-folder.js";
@@ -12,7 +12,6 @@ import { asCheckpoint, type Checkpoint } from "./checkpoint.js";
 import { toPeftAdapter } from "./peft.js";
 import { jsonText, settingsOf } from "./settings.js";
 
-const MODEL_FILE = "model.safetensors";
 const ADAPTER_FILE = "adapter_model.safetensors";
 /** In the weights' metadata: what the export put at the top of its folder, so that a later one replaces nothing else. */
 const FILES_KEY = "scull.exported";
@@ -44,13 +43,15 @@ export async function writeHuggingFaceFolder(
     const { files, notes } = settingsOf(checkpoint, model.metadata);
     const className = classNameOf(checkpoint.original.family, checkpoint.head);
     if (!isAdapter) {
-      await writeFolder(folder, MODEL_FILE, mergedTensorsOf(checkpoint), files);
+      await writeFolder(folder, WEIGHTS_FILE, mergedTensorsOf(checkpoint), files);
       return { className, notes: [...checkpoint.notes, ...notes] };
     }
-    const { config, tensors } = explained(path, () => toPeftAdapter(checkpoint, job));
+    const { base } = model.metadata.pretrained!;
+    const { config, tensors } = explained(path, () => toPeftAdapter(checkpoint, job, base.name));
     await writeFolder(folder, ADAPTER_FILE, tensors, { ...files, "adapter_config.json": jsonText(config) });
-    const rounded = job.lora!.bits === 16 ? ", which it rounded to bf16" : "";
-    return { className, notes: [...notes, `The adapter is for the weights that the run started from${rounded}`] };
+    const origin = base.isRun ? `the run ${base.name}, as exported without --adapter` : base.name;
+    const rounded = job.lora!.bits === 16 ? ". This run rounded them to bf16" : "";
+    return { className, notes: [...notes, `The adapter is for the weights of ${origin}${rounded}`] };
   });
 }
 
@@ -90,7 +91,7 @@ function writeFolder(
 }
 
 async function exportedFilesIn(out: string): Promise<string[]> {
-  const file = await TensorFile.open(join(out, MODEL_FILE)).catch(() => TensorFile.open(join(out, ADAPTER_FILE)));
+  const file = await TensorFile.open(join(out, WEIGHTS_FILE)).catch(() => TensorFile.open(join(out, ADAPTER_FILE)));
   await file.close();
   return JSON.parse(file.metadata[FILES_KEY]) as string[];
 }

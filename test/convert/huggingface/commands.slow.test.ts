@@ -32,7 +32,7 @@ test("the job that it writes finds the folder, keeps its classes in order, and r
   await trainHere(work, "tuned", { ...options, set: [...options.set, "train.passes=2"], reuse: "resume" });
   const { encoding, pretrained } = await factsOf(work.path("tuned"), "model");
   expect(encoding.label).toMatchObject({ classes: ["poor", "good", "fair"] });
-  expect(pretrained).toEqual({ files: { "config.json": readFileSync(work.path("bert/config.json"), "utf8") } });
+  expect(pretrained.files).toEqual({ "config.json": readFileSync(work.path("bert/config.json"), "utf8") });
 
   const { run } = await imported(work.path("bert"));
   const flat = async (folder: string) => Object.values(await tensorsOf(folder)).flatMap((values) => [...values]);

@@ -77,6 +77,10 @@ function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: L
     ? { type: "numbers", size: 1 }
     : { type: "classes", classes: label.classes.map(({ text }) => text) };
   const options = kept ?? (isRegression ? { transform: label.transform, standardize: true } : label.options);
+  const unexportable =
+    isRegression && !kept
+      ? [label.transform ? "`transform`" : [], body.classifier.bias ? [] : "`standardize`"].flat()
+      : [];
   const warnings = [imbalanceOf(label) ?? []].flat();
   const evaluators = isRegression
     ? ["rmse", "mae", "r2"]
@@ -100,6 +104,9 @@ function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: L
         "label",
         { type: isRegression ? "dense" : "class", column: task.label.column, ...options },
         `${described}.`,
+        ...(unexportable.length > 0
+          ? [`A model with ${unexportable.join(" or ")} here cannot be exported for Hugging Face's libraries.`]
+          : []),
         ...warnings.map((warning) => `Warning: ${warning}.`),
       ],
     ],
