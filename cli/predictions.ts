@@ -73,8 +73,7 @@ export async function* asJsonLines(
 
 /** A line for each prompt, with its continuation. */
 export async function* asText(batches: AsyncIterable<Prediction[]>, separator: string): AsyncGenerator<string> {
-  for await (const batch of batches)
-    yield batch
-      .map(({ kept: [prompt], label }) => `${prompt}${label && /\S$/.test(prompt) ? separator : ""}${String(label)}\n`)
-      .join("");
+  const lineOf = ({ kept: [prompt], label }: Prediction): string =>
+    `${prompt}${/\S$/.test(prompt) && /^\S/.test(String(label)) ? separator : ""}${String(label)}\n`;
+  for await (const batch of batches) yield batch.map(lineOf).join("");
 }

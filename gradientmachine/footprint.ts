@@ -51,7 +51,11 @@ export function checkFits(network: Network, device: t.Device, stateVectors = 0):
   const memory = memoryOf(device);
   if (bytes > memory) {
     const holder = device.kind === "cpu" ? "the CPU back end" : device.description;
-    throw new UsageError(`${text}, but ${holder} holds ${formatBytes(memory)}. ${adviceOn(device, stateVectors)}`);
+    const largest = t.minBy([...network.parameters, ...network.buffers], (spec) => -bytesOf(spec));
+    throw new UsageError(
+      `${text}, but ${holder} holds ${formatBytes(memory)}. ${adviceOn(device, stateVectors)}. ` +
+        `The largest, ${largest.name}, needs ${formatBytes(bytesOf(largest))}`,
+    );
   }
   const oversized = [...network.parameters, ...network.buffers].find((spec) => bytesOf(spec) > device.maxBufferBytes);
   if (oversized)

@@ -53,7 +53,10 @@ export async function generateJobTypes() {
     const description = [part.description, stated && `Default: \`${stated}\`.`].filter(Boolean).join(" ");
     const tsType = isRoot ? undefined : (CODE_TYPES[key] ?? names.get(identify(part)));
     if (tsType) return { tsType, description };
-    if (part.items?.length === 2) return { tsType: "readonly [number, number]", description };
+    if (part.items?.length === 2) {
+      const item = part.items[0].anyOf ? "number | null" : "number";
+      return { tsType: `readonly [${item}, ${item}]`, description };
+    }
 
     for (const keyword of ["oneOf", "anyOf", "items", "additionalProperties"]) {
       const inner = part[keyword];

@@ -31,6 +31,10 @@ const importers = { huggingface: importHuggingFace, xgboost: importXgboost };
 
 /** A name that is not there and lacks XGBoost's extensions is likelier a model's on the Hub than a file's. */
 function formatOf(path: string): keyof typeof importers {
+  if (/\.safetensors$/i.test(path))
+    throw new UsageError(
+      `${path}: weights alone do not say what the model is. Give their Hugging Face folder, or --job`,
+    );
   const isFolder = existsSync(path) ? statSync(path).isDirectory() : !/\.(json|ubj)$/i.test(path);
   return isFolder ? "huggingface" : "xgboost";
 }
@@ -129,9 +133,11 @@ export const importModel: CommandModule<object, InferredOptionTypes<typeof impor
       .example("$0 import all-MiniLM-L6-v2 --out run", "")
       .example("$0 import model.json --out run", "")
       .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
-  async handler({ file, job: jobFile, format = formatOf(file), config, set = [], out, overwrite = false, device }) {
+  async handler({ file, job: jobFile, format, config, set = [], out, overwrite = false, device }) {
     const request = { file, config, overrides: set.map(parseOverride), out, overwrite, device };
-    const { job, notes } = await (jobFile === undefined ? importers[format](request) : importWeights(jobFile, request));
+    const { job, notes } = await (jobFile === undefined
+      ? importers[format ?? formatOf(file)](request)
+      : importWeights(jobFile, request));
     if (job !== undefined) {
       refuseExisting({ out, overwrite });
       await writeOutFile(out, [job]);

@@ -3,7 +3,8 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { z } from "zod";
-import { readSettings } from "../../checkpoint/index.js";
+import { MODULES_FILE, readSettings } from "../../checkpoint/index.js";
+import { TOKENIZER_FILE } from "../../data/index.js";
 import { absent, type Body, count } from "./families/family.js";
 import { sentenceLengthIn } from "./sentence-transformers.js";
 import type { Settings } from "./settings.js";
@@ -12,7 +13,6 @@ import type { Settings } from "./settings.js";
 export type WrittenInput = { type: string; [option: string]: unknown };
 type InputOf<Name> = Extract<Body["input"], { name: Name }>;
 
-const TOKENIZER_FILE = "tokenizer.json";
 const GENERATION_FILE = "generation_config.json";
 const PROCESSOR_FILE = "preprocessor_config.json";
 
@@ -40,6 +40,7 @@ export async function textInput(settings: Settings, text: InputOf<"text">, gener
     type: "subwords",
     tokenizer: resolve(folder),
     maxLength,
+    ...(settings.has(MODULES_FILE) && { trim: true }),
     vocabularySize: text.vocabularySize,
     ...(endTokens.length > 0 && { endTokens }),
   };

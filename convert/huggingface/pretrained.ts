@@ -15,7 +15,11 @@ const families = { bert, gpt2, llama, qwen2, vit } satisfies Record<string, Fami
 export type FamilyName = keyof typeof families;
 
 const familySchema = z.object({
-  model_type: z.enum(Object.keys(families) as FamilyName[]),
+  model_type: z.custom<FamilyName>((name) => typeof name === "string" && Object.hasOwn(families, name), {
+    error: ({ input }) =>
+      `expected one of ${Object.keys(families).join(", ")}, found ${JSON.stringify(input) ?? "nothing"}. ` +
+      'Any other needs a job of its own: see "Another family" in docs/pretrained.md',
+  }),
   auto_map: absent("a model whose code comes with its folder"),
   quantization_config: absent("quantized weights"),
   pruned_heads: absent("pruned heads"),

@@ -97,8 +97,9 @@ const rules: Rules = {
     vocabulary: numbered(vocabulary.slice(1, end), 1),
   }),
 
-  subwords: ({ pair, completion }, learned) => ({
+  subwords: ({ pair, completion, trim }, learned) => ({
     kind: "subwords",
+    trim,
     second: pair !== undefined ? "pair" : completion !== undefined ? "completion" : undefined,
     ...subwordsLayoutOf(learned, pair !== undefined),
     endTokens: learned.ends,

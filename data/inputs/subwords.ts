@@ -32,6 +32,10 @@ export const subwordsSchema = z
       .optional()
       .describe("The column of the text that follows the prompt. It gets an end token, and is all that a cost scores."),
     maxLength: maxLengthField,
+    trim: z
+      .boolean()
+      .optional()
+      .describe("Removes white space from both ends of each text, as sentence-transformers does."),
     vocabularySize: z
       .int()
       .positive()
@@ -99,6 +103,10 @@ export function subwordsVocabulary(encoding: Encoding): readonly string[] {
 
 const hasTypes = ({ pair, completion }: Options): boolean => (pair ?? completion) !== undefined;
 
+/** Whether a prompt has a completion, which is then tokenized apart from it. */
+export const isAnswered = ({ column, completion }: Options): boolean =>
+  column !== undefined && completion !== undefined;
+
 export const subwordsInput: InputType<Options, Encoding> = {
   async loadReferencedFiles(options, { dir }) {
     if (options.tokenizer === undefined) return options;
@@ -130,7 +138,11 @@ export const subwordsInput: InputType<Options, Encoding> = {
     ...(otherEnds.length > 0 && { otherEnds }),
     ...(hasTypes(options) && { hasTypes: true }),
   }),
-  tokenNames: (_options, encoding) => ({ names: subwordsVocabulary(encoding), separator: "" }),
+  // The separator only parts a prompt from its answer, since tokens are joined by the tokenizer.
+  tokenNames: (options, encoding) => ({
+    names: subwordsVocabulary(encoding),
+    separator: isAnswered(options) ? " " : "",
+  }),
 };
 
 function encodingFromOptions({ name, options }: Input<Options>): Encoding {
@@ -152,7 +164,6 @@ function encodingFromOptions({ name, options }: Input<Options>): Encoding {
   return { type: "subwords", files, size, ends };
 }
 
-/** White space counts, even at the ends. */
 function textOf(cell: Cell, column: number): string {
   const text = typeof cell === "string" ? cell : isAbsent(cell) ? "" : textIn(cell);
   if (text === undefined) throw new CellError(column, "text", describe(cell));
@@ -173,12 +184,13 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
       return layOutCompletion(tokenizer, texts.at(-2), texts.at(-1)!, end, maxLength);
     return texts.length > 1 ? layOutPair(tokenizer, texts, maxLength) : layOutText(tokenizer, texts[0], maxLength);
   }
+  const trimmed = (text: string): string => (options.trim ? text.trim() : text);
   let rows = 0;
   let cutRows = 0;
   let paddedRows = 0;
   return {
     encode(row, store) {
-      const texts = columns.map((column) => textOf(row[column], column));
+      const texts = columns.map((column) => trimmed(textOf(row[column], column)));
       const { ids, types, isCut } = layOut(texts);
       if (options.maxLength === undefined && ids.length > limits.sequenceLength)
         throw tooManyTokens(columns[0], ids.length);

@@ -28,7 +28,12 @@ const headOptions = {
 const selfOptions = {
   ...headOptions,
   causal: z.boolean().default(false).describe("Hides later tokens from each."),
-  rotary: rotarySchema.optional().describe("Turns queries and keys by their positions (Su and others, 2021)."),
+  rotary: rotarySchema
+    .optional()
+    .describe(
+      "Turns queries and keys by their positions (Su and others, 2021): `{ base, scaling }`. `base` defaults to 10,000, and " +
+        "`scaling` is Llama 3's `{ type: llama3, factor, lowFrequencyFactor, highFrequencyFactor, originalLength }`.",
+    ),
 };
 type Options = z.output<z.ZodObject<typeof headOptions>> & Partial<z.output<z.ZodObject<typeof selfOptions>>>;
 

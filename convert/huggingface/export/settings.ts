@@ -54,6 +54,10 @@ export function settingsOf(
     // A decoder's classifier finds each text's last token by this id, and refuses a batch without it.
     if (head.type === "classes" || head.type === "numbers")
       config.pad_token_id = tokenizerOf(own.files).padding ?? config.pad_token_id ?? own.ends.at(0);
+    if (head.type === "vectors" && !options.trim)
+      notes.push(
+        `sentence-transformers trims white space from a text's ends, which inputs.${input} does only with trim: true`,
+      );
     if (head.type === "vectors") Object.assign(values, sentenceFilesFor(head, original.body.size, maxLength, settings));
   }
   const texts = Object.entries(values).map(([name, value]) => [name, jsonText(value)] as const);

@@ -207,7 +207,7 @@ describe("a folder is refused for", () => {
 
   test.for<[string, string, Changes]>([
     [
-      'model_type: expected "bert", "gpt2", "llama", "qwen2" or "vit", found "t5"',
+      'model_type: expected one of bert, gpt2, llama, qwen2, vit, found "t5". Any other needs a job',
       "bert",
       config({ model_type: "t5" }),
     ],

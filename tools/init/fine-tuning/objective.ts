@@ -140,8 +140,8 @@ function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors">, row
       lora: { ...model.lora, parameters: Object.fromEntries(adapters) },
     },
     inputs: (pathTo) => [
-      inputOf(pretrained, "text", { column: first.column }, pathTo),
-      inputOf(pretrained, "match", { column: pair.column }, pathTo),
+      inputOf(pretrained, "text", { column: first.column, trim: true }, pathTo),
+      inputOf(pretrained, "match", { column: pair.column, trim: true }, pathTo),
       [
         "item",
         { type: "ids", column: pair.column, keys: true, shape: [1] },

@@ -118,7 +118,9 @@ function guessTask({ body, head }: Pretrained, { given, texts, labels, namedLabe
   if (head.type === "nextToken" && !given.pair) {
     if (!label || (!namedLabel && texts.some((field) => isNamed(field, SECOND)))) return "completions";
     if (namedLabel && count < 2) return "classifier";
-    throw either("to learn to write the texts, --task completions");
+    throw either(
+      `to learn to write it, --completion ${label.title}; and to learn to write the texts alone, --task completions`,
+    );
   }
   if (count < 2 || (label && given.text && !given.pair)) return "classifier";
   if (!label) return "vectors";
