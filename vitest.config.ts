@@ -12,8 +12,9 @@ export default defineConfig(({ mode }) => ({
     globalSetup: ["test/support/find-programs.ts"],
     // Dawn is a native addon with state of its own, so each test file gets a process.
     pool: "forks",
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
+    // These end a hang. One host can take twice as long as another.
+    testTimeout: mode === "slow" ? 180_000 : 60_000,
+    hookTimeout: mode === "slow" ? 180_000 : 60_000,
     // Node loads dist/ itself, as it does for users; transformed code is slower and cannot start workers.
     server: { deps: { external: [/\/dist\//] } },
   },

@@ -54,7 +54,7 @@ export function checkFits(network: Network, device: t.Device, stateVectors = 0):
     const largest = t.minBy([...network.parameters, ...network.buffers], (spec) => -bytesOf(spec));
     throw new UsageError(
       `${text}, but ${holder} holds ${formatBytes(memory)}. ${adviceOn(device, stateVectors)}. ` +
-        `The largest, ${largest.name}, needs ${formatBytes(bytesOf(largest))}`,
+        `Alone, parameter ${largest.name} needs ${formatBytes(bytesOf(largest))}`,
     );
   }
   const oversized = [...network.parameters, ...network.buffers].find((spec) => bytesOf(spec) > device.maxBufferBytes);

@@ -51,7 +51,7 @@ test.concurrent.each([
 });
 
 test.concurrent.each([
-  ["weights", "--set layers.hidden.size=100000000", /The largest, hidden\.weight, needs [\d.]+ GiB/],
+  ["weights", "--set layers.hidden.size=100000000", /parameter hidden\.weight needs [\d.]+ GiB/],
   ["outputs", "--set layers.hidden.size=5000000 --set train.batchSize=270", /layer hidden needs [\d.]+ GiB/],
 ])("too little memory for its %s names the layer", async (out, flags, message) => {
   expect(await work.scull(`train job.yaml --out ${out} ${flags}`).fails(2)).toMatch(message);

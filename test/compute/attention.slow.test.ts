@@ -5,6 +5,13 @@ import * as t from "../../dist/compute/index.js";
 import { describeOn } from "../support/devices.js";
 import { attentions, cases } from "./attention.js";
 
+describeOn("webgpu", "fused attention", (device) => {
+  test.for(Object.entries(cases))("is right for %s", async ([, sizes]) => {
+    const [outputs] = attentions(sizes, fusedAttention);
+    expect(await t.errorAgainstReference(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);
+  });
+});
+
 describeOn("webgpu", "fused attention in mixed precision", (device) => {
   test.for(["lengths and a depth that are primes", "a causal square, one past its tiles, with dropout"])(
     "is right for %s",

@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { fusedAttention, plainAttention } from "../../dist/compute/graph/attention.js";
 import * as t from "../../dist/compute/index.js";
-import { describeOnDevices } from "../support/devices.js";
+import { describeOn } from "../support/devices.js";
 import { attentions, cases } from "./attention.js";
 
 describe("the fused formulas", () => {
@@ -19,7 +19,7 @@ describe("the fused formulas", () => {
   });
 });
 
-describeOnDevices("fused attention", (device) => {
+describeOn("cpu", "fused attention", (device) => {
   test.for(Object.entries(cases))("is right for %s", async ([, sizes]) => {
     const [outputs] = attentions(sizes, fusedAttention);
     expect(await t.errorAgainstReference(device(), outputs)).toBeLessThan(t.TOLERANCE.f32);

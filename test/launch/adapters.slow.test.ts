@@ -19,8 +19,10 @@ async function trainersOf(command: Command): Promise<{ pid: number; adapter?: nu
 
 async function adaptersOf(flags: string): Promise<{ name: string; pci?: string }[]> {
   const doctor = work.scull(`doctor --json --device auto ${flags}`);
-  await doctor.succeeds();
-  return (await doctor.event("device")).adapters;
+  const { adapters } = await doctor.event("device");
+  // Its checks of the kernels, which follow, take most of a minute on a software driver.
+  doctor.kill();
+  return adapters;
 }
 
 describeWithTwoDrivers("with lavapipe and SwiftShader", () => {

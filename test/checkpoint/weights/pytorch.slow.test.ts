@@ -6,6 +6,7 @@ import { promisify } from "node:util";
 import { beforeAll, expect, test } from "vitest";
 import { parse } from "yaml";
 import { Random, range } from "../../../dist/compute/index.js";
+import { weightsIn } from "../../convert/huggingface/support.js";
 import { Workspace } from "../../support/cli.js";
 import { describeWithPytorch } from "../../support/programs.js";
 import { tensorsOf, trainHere } from "../../support/runs.js";
@@ -83,10 +84,10 @@ describeWithPytorch("PyTorch", () => {
     const options = { job: "resnet.yaml", init: "resnet-f32.safetensors" };
     await trainHere(work, "tuned", { ...options, set: [...set, ...freeze, "inputs.image.size=32"] });
     const { "fc.weight": head, "fc.bias": _, ...body } = await tensorsOf(work.path("tuned"));
-    cpSync(work.path(options.init), work.path("original", "model.safetensors"));
-    const original = await tensorsOf(work.path("original"));
+    const original = await weightsIn(work.path(options.init));
     expect([head.length, Object.keys(body).length]).toEqual([2 * 512, 100]);
-    const isSame = (name: string): boolean => Buffer.from(body[name].buffer).equals(Buffer.from(original[name].buffer));
+    const isSame = (name: string): boolean =>
+      Buffer.from(body[name].buffer).equals(Buffer.from(original.get(name)!.values.buffer));
     expect(Object.keys(body).filter((name) => !isSame(name))).toEqual([]);
   });
 });
