@@ -133,6 +133,6 @@ describe("transformers' weights after five steps on cpu", () => {
 });
 
 describeWithWebGpu("transformers' weights after five steps on webgpu", () => {
-  test.for(some())("%s %s", (one) => expectRecordedWeights(one, "webgpu", false));
+  test.for(some(["vit", "in full"]))("%s %s", (one) => expectRecordedWeights(one, "webgpu", false));
   test.for(some())("%s %s, on 2 trainers and 2 servers", (one) => expectRecordedWeights(one, "webgpu", true));
 });

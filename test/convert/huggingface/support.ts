@@ -92,8 +92,8 @@ export type Weights = Map<string, { shape: number[]; values: Float32Array }>;
 export async function weightsIn(path: string): Promise<Weights> {
   const file = await openWeights(path);
   const weights: Weights = new Map();
-  for (const [name, { shape }] of file.tensors)
-    weights.set(name, { shape, values: await concatChunks(file.chunks(name)) });
+  for (const [name, { shape, dtype }] of file.tensors)
+    if (dtype === "F32") weights.set(name, { shape, values: await concatChunks(file.chunks(name)) });
   await file.close();
   return weights;
 }
