@@ -40,7 +40,9 @@ export {
 export { type Conversion, type StoredPart, storedParts, toStored } from "./weights/conversion.js";
 export {
   CONFIG_FILE,
+  GENERATION_FILE,
   MODULES_FILE,
+  PROCESSOR_FILE,
   WEIGHTS_FILE,
   parseSettings,
   readSettings,

@@ -194,6 +194,11 @@ export class Network {
     return this.nodes.filter(({ name }) => used.has(name));
   }
 
+  /** The tensors that never change: the `frozen` buffers, and any such tables. */
+  get frozenNames(): string[] {
+    return [...this.frozen, ...this.layout.tables.filter(({ frozen }) => frozen)].map(({ name }) => name);
+  }
+
   /** The name under which a tensor is saved, which is its own unless it is the `sameAs` another. */
   ownerOf(tensor: string): string {
     return this.#rules.ownerOf(tensor);

@@ -4,7 +4,15 @@ import type { RunMetadata } from "../checkpoint/index.js";
 import { product, sumOf } from "../compute/index.js";
 import { BadRows, type FileSet, readRows, type Sequences, specOf, type Values } from "../data/index.js";
 import { UsageError } from "../files/index.js";
-import { inOwnUnits, isSequence, NO_ID, type Scaling, scalingOf, scoredIds } from "../gradientmachine/index.js";
+import {
+  inOwnUnits,
+  isSequence,
+  NO_ID,
+  type Scaling,
+  scalingOf,
+  scoredIds,
+  wordsOf,
+} from "../gradientmachine/index.js";
 
 export interface Baseline {
   readonly answer: "majority" | "mean";
@@ -45,8 +53,7 @@ export async function computeBaseline(
 
 /** A row's label, which for a sequence is all its tokens. */
 function rowIn(input: Values | Sequences, row: number, rows: number): Values {
-  if ("starts" in input)
-    return input.values.subarray(input.starts[row] * input.width, input.starts[row + 1] * input.width);
+  if ("starts" in input) return wordsOf(input, row);
   const width = input.length / rows;
   return input.subarray(row * width, (row + 1) * width);
 }

@@ -103,7 +103,7 @@ export class ModelState {
   }
 
   get hasFrozen(): boolean {
-    return this.replica.network.frozen.length + this.#frozenTables.length > 0;
+    return this.replica.network.frozenNames.length > 0;
   }
 
   /** Lists the frozen tensors, as a file of this kind holds them. */

@@ -46,11 +46,12 @@ function withEarlierAdapters(initial: InitialState, { job, network }: WarmStartT
   const file = initial.file!;
   const earlier = buildNetwork(withCodeFrom(job, model.job), model.encoding);
   const run = { name: basename(dirname(resolve(file))), isRun: true };
+  const hasSameAdapters = keepsAdapters(earlier, network, names);
   const pretrained = model.pretrained && {
     files: model.pretrained.files,
-    base: keepsBase(model.pretrained, earlier, network, names) ? model.pretrained.base : run,
+    base: hasSameAdapters && keepsBase(model.pretrained, earlier, network, names) ? model.pretrained.base : run,
   };
-  if (keepsAdapters(earlier, network, names)) return { ...initial, pretrained };
+  if (hasSameAdapters) return { ...initial, pretrained };
   const note = `${file}: its adapters are not the job's, so they are added to their weights`;
   const tensors = withAdaptersMerged(file, initial.tensors!, earlier);
   return { ...initial, pretrained, tensors, notes: [...initial.notes, note] };

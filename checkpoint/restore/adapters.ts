@@ -37,13 +37,9 @@ export function withAdaptersMerged(file: string, weights: StateDict, earlier: Ne
   return new LazyStateDict(file, tensors, weights);
 }
 
-/** Whether the weights that `network` freezes are still those of the `earlier` model's base. */
+/** Whether the weights that `network` freezes are still those of the `earlier` model's base, if no adapters are merged. */
 export function keepsBase({ isImported }: Pretrained, earlier: Network, network: Network, names: NameMap): boolean {
   const tables = earlier.layout.tables.filter(({ frozen }) => !frozen);
   const trained = new Set(isImported ? [] : [...earlier.parameters, ...tables].map(({ name }) => name));
-  const frozen = [...network.frozen, ...network.layout.tables.filter((table) => table.frozen)];
-  return (
-    keepsAdapters(earlier, network, names) &&
-    frozen.every(({ name }) => isAdapterTensor(name) || !trained.has(earlierName(names, name)))
-  );
+  return network.frozenNames.every((name) => isAdapterTensor(name) || !trained.has(earlierName(names, name)));
 }

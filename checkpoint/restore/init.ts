@@ -79,7 +79,6 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
     if (model && savedOtherWeights)
       tensors = await withModelWeights(modelFile, tensors, await withKeyTexts(modelFile, model.tensors), earlierTables);
     else await model?.tensors.close();
-    const frozen = [...network.frozen, ...tables.filter((table) => table.frozen)].map(({ name }) => name);
     const initial = {
       ...FRESH_STATE,
       tensors,
@@ -87,7 +86,7 @@ export async function initFrom(path: string, document: JobDocument<Job>): Promis
       earlierTables,
       warmStart: planWarmStart(model?.metadata ?? metadata, document, path),
       hasOptimizerState: true,
-      frozen,
+      frozen: network.frozenNames,
       position: { ...FRESH_STATE.position, step },
       scheduleStart: scheduleStartAfter(metadata, document.value, step),
       earlierSteps,

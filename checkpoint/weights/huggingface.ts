@@ -8,13 +8,15 @@ import { checkOptions } from "../../job/index.js";
 import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors, type StateDict } from "./state-dict.js";
 
 export const CONFIG_FILE = "config.json";
+export const GENERATION_FILE = "generation_config.json";
+export const PROCESSOR_FILE = "preprocessor_config.json";
 export const WEIGHTS_FILE = "model.safetensors";
 const INDEX_FILE = "model.safetensors.index.json";
 export const MODULES_FILE = "modules.json";
 const SETTINGS_FILES = [
   CONFIG_FILE,
-  "generation_config.json",
-  "preprocessor_config.json",
+  GENERATION_FILE,
+  PROCESSOR_FILE,
   "sentence_bert_config.json",
   "config_sentence_transformers.json",
   MODULES_FILE,

@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { z } from "zod";
-import { MODULES_FILE, readSettings } from "../../checkpoint/index.js";
+import { CONFIG_FILE, GENERATION_FILE, MODULES_FILE, PROCESSOR_FILE, readSettings } from "../../checkpoint/index.js";
 import { TOKENIZER_FILE } from "../../data/index.js";
 import { absent, type Body, count } from "./families/family.js";
 import { sentenceLengthIn } from "./sentence-transformers.js";
@@ -12,9 +12,6 @@ import type { Settings } from "./settings.js";
 /** An input as a job writes it. */
 export type WrittenInput = { type: string; [option: string]: unknown };
 type InputOf<Name> = Extract<Body["input"], { name: Name }>;
-
-const GENERATION_FILE = "generation_config.json";
-const PROCESSOR_FILE = "preprocessor_config.json";
 
 const id = z.int().min(0);
 const endsSchema = z.object({ eos_token_id: z.union([id, z.array(id)]).nullish() });
@@ -48,7 +45,7 @@ export async function textInput(settings: Settings, text: InputOf<"text">, gener
 
 /** A config that keeps its class's default may name an id that the model lacks, and so never gives. */
 function endTokensIn(settings: Settings, vocabularySize: number): number[] {
-  const [own, usual] = [GENERATION_FILE, "config.json"].map((name) => settings.read(name, endsSchema).eos_token_id);
+  const [own, usual] = [GENERATION_FILE, CONFIG_FILE].map((name) => settings.read(name, endsSchema).eos_token_id);
   return [own ?? usual ?? []].flat().filter((end) => end < vocabularySize);
 }
 

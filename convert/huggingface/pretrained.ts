@@ -1,7 +1,7 @@
 // Reads what a Hugging Face folder says of its model, and none of its weights.
 
 import { z } from "zod";
-import { listHuggingFaceTensors, readSettingsFiles } from "../../checkpoint/index.js";
+import { CONFIG_FILE, listHuggingFaceTensors, readSettingsFiles } from "../../checkpoint/index.js";
 import { bert } from "./families/bert.js";
 import { absent, type Body, type Family, only } from "./families/family.js";
 import { gpt2 } from "./families/gpt2.js";
@@ -47,8 +47,8 @@ export interface Pretrained extends Architecture {
 }
 
 function architectureIn(settings: Settings): Architecture {
-  const { model_type: family } = settings.read("config.json", familySchema);
-  const body = settings.read("config.json", families[family].schema);
+  const { model_type: family } = settings.read(CONFIG_FILE, familySchema);
+  const body = settings.read(CONFIG_FILE, families[family].schema);
   return { family, body, head: headIn(settings, families[family], body) };
 }
 
@@ -69,7 +69,7 @@ export async function readPretrained(folder: string): Promise<Pretrained> {
   const floats = [...stored.values()].filter(({ dtype }) => dtype.includes("F"));
   const isBf16 = floats.every(({ dtype, shape }) => dtype === "BF16" || shape.length < 2);
   const settings = new Settings(folder, await readSettingsFiles(folder));
-  if (!settings.has("config.json")) throw settings.error("config.json", "no such file");
+  if (!settings.has(CONFIG_FILE)) throw settings.error(CONFIG_FILE, "no such file");
   const architecture = architectureIn(settings);
   const { body, head } = architecture;
   const input =

@@ -2,7 +2,7 @@
 
 import { posix } from "node:path";
 import { z } from "zod";
-import { MODULES_FILE } from "../../checkpoint/index.js";
+import { CONFIG_FILE, MODULES_FILE } from "../../checkpoint/index.js";
 import { absent, count, only } from "./families/family.js";
 import type { Settings } from "./settings.js";
 
@@ -60,7 +60,7 @@ export function poolingIn(settings: Settings): Pooling | undefined {
       MODULES_FILE,
       `scull implements only Transformer, Pooling and perhaps Normalize, found ${stages.join(", ") || "no stage"}`,
     );
-  const file = posix.join(modules[1].path, "config.json");
+  const file = posix.join(modules[1].path, CONFIG_FILE);
   if (!settings.has(file)) throw settings.error(file, `no such file, though ${MODULES_FILE} names its folder`);
   const config = settings.read(file, poolingSchema);
   const flags = {
@@ -94,7 +94,7 @@ export function sentenceFilesFor(
   const file = "config_sentence_transformers.json";
   return {
     [MODULES_FILE]: modules,
-    [posix.join(modules[1].path, "config.json")]: {
+    [posix.join(modules[1].path, CONFIG_FILE)]: {
       word_embedding_dimension: size,
       pooling_mode_cls_token: modes.includes("first"),
       pooling_mode_max_tokens: modes.includes("max"),

@@ -67,6 +67,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
 
   const names = new NameMap(namesOf(body, head));
   const tensors = new Map<string, StoredTensor>();
+  const frozen = new Set(network.frozenNames);
   const identityOf = (name: string): string => network.identityOf(name);
   const isTied =
     head.type === "nextToken" && identityOf(pairing.tensorFor(HEAD)) === identityOf(pairing.tensorFor(TABLE));
@@ -82,7 +83,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
     const isShared = name === HEAD && network.ownerOf(own) === network.ownerOf(pairing.tensorFor(TABLE));
     const isRetied = name === HEAD && isShared !== original.body.language?.isTied;
     const isFresh = job.init.fresh.some((entry) => isWithin(network.ownerOf(own), entry));
-    const isChanged = isClassifier || isRetied || isFresh || !isFrozenIn(network, own);
+    const isChanged = isClassifier || isRetied || isFresh || !frozen.has(network.ownerOf(own));
     const values = isClassifier && outputs ? withOutputs(merged, outputs) : merged;
     const conversion = names.conversionOf(name);
     const parts = storedParts(conversion, name, values.shape);
@@ -115,11 +116,6 @@ function checkInput({ metadata: { encoding } }: Model, name: string, { input }: 
     throw new UsageError(
       `its images are ${own.shape.slice(1).join(" × ")}, and the config's ${input.size.join(" × ")}`,
     );
-}
-
-function isFrozenIn(network: Network, name: string): boolean {
-  const frozen = [...network.frozen, ...network.layout.tables.filter((table) => table.frozen)];
-  return frozen.some((one) => one.name === network.ownerOf(name));
 }
 
 /** The adapters of the model's tensor `name` that lie in one stored part of it. */

@@ -2,8 +2,8 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import type { RunMetadata } from "../../../checkpoint/index.js";
-import { type Encoding, type InputOptions, tokenizerFilesOf, tokenizerOf } from "../../../data/index.js";
+import { CONFIG_FILE, GENERATION_FILE, PROCESSOR_FILE, type RunMetadata } from "../../../checkpoint/index.js";
+import { type Encoding, type InputOptions, sidesOf, tokenizerFilesOf, tokenizerOf } from "../../../data/index.js";
 import type { Head } from "../heads.js";
 import { PILLOW_FILTERS } from "../inputs.js";
 import { classNameOf } from "../pretrained.js";
@@ -32,12 +32,12 @@ export function settingsOf(
   const tokenizerFiles = own.type === "subwords" ? tokenizerFilesOf(own) : {};
   const settings = new Settings("", { ...pretrained!.files, ...tokenizerFiles });
   const read = (name: string): Json => settings.read(name, z.record(z.string(), z.unknown()));
-  const config = configOf(checkpoint, read("config.json"));
-  const values: Record<string, unknown> = { "config.json": config };
+  const config = configOf(checkpoint, read(CONFIG_FILE));
+  const values: Record<string, unknown> = { [CONFIG_FILE]: config };
   const notes: string[] = [];
 
   if (options.type === "image") {
-    values["preprocessor_config.json"] = processorOf(options);
+    values[PROCESSOR_FILE] = processorOf(options);
     if (head.type === "vectors")
       notes.push(`transformers gives a vector for each token, which the model pools by ${head.modes.join(", ")}`);
     if (options.fit !== "stretch" || !options.resample)
@@ -47,8 +47,7 @@ export function settingsOf(
       );
   } else if (own.type === "subwords" && options.type === "subwords") {
     const { maxLength } = options;
-    if (head.type === "nextToken")
-      values["generation_config.json"] = generationOf(own, config, read("generation_config.json"));
+    if (head.type === "nextToken") values[GENERATION_FILE] = generationOf(own, config, read(GENERATION_FILE));
     else if (maxLength)
       values["tokenizer_config.json"] = { ...read("tokenizer_config.json"), model_max_length: maxLength };
     // A decoder's classifier finds each text's last token by this id, and refuses a batch without it.
@@ -99,7 +98,7 @@ function processorOf({
   mean = 0,
   deviation = 1,
 }: InputOptions & { type: "image" }): Json {
-  const [height, width] = typeof size === "number" ? [size, size] : size;
+  const [height, width] = sidesOf(size);
   const byChannel = (given: number | number[]): number[] =>
     Array.isArray(given) ? given : Array<number>(channels).fill(given);
   return {

@@ -1,11 +1,10 @@
 // ViT (Dosovitskiy and others, 2021): an encoder of an image's patches, with a norm before each part.
 
 import { z } from "zod";
+import { sidesOf } from "../../../data/index.js";
 import { activation, type Body, count, epsilon, type Family, joinedProjections, rate } from "./family.js";
 
 const sidesSchema = z.union([count, z.tuple([count, count])]);
-const pairOf = (sides: z.output<typeof sidesSchema>): [number, number] =>
-  typeof sides === "number" ? [sides, sides] : sides;
 
 const configSchema = z.object({
   hidden_size: count.default(768),
@@ -25,8 +24,8 @@ const configSchema = z.object({
 
 function bodyOf(config: z.output<typeof configSchema>): Body {
   const size = config.hidden_size;
-  const image = pairOf(config.image_size);
-  const [down, across] = pairOf(config.patch_size).map((side, axis) => Math.floor(image[axis] / side));
+  const image = sidesOf(config.image_size);
+  const [down, across] = sidesOf(config.patch_size).map((side, axis) => Math.floor(image[axis] / side));
   const norm = { type: "layerNorm", epsilon: config.layer_norm_eps };
   const dropout = { type: "dropout", rate: config.hidden_dropout_prob };
   const stored = "encoder.layer.*";
