@@ -31,10 +31,12 @@ function trainingSettings({ cluster: _cluster, init: _init, generate: _generate,
   const cost = Array.isArray(job.cost) ? job.cost.map(({ head: _head, ...options }) => options) : job.cost;
   // JSON drops the job's code, as saving it does.
   const settings = { ...job, data, cost, train, order: orderOf(job) };
-  const withoutRecompute = (key: string, value: unknown): unknown =>
-    key === "recompute" && typeof value === "boolean" ? undefined : value;
   return JSON.parse(JSON.stringify(settings, withoutRecompute)) as object;
 }
+
+/** Whether a block is recomputed in backward changes no result. */
+const withoutRecompute = (_key: string, value: unknown): unknown =>
+  isMapping(value) && value.type === "block" ? { ...value, recompute: undefined } : value;
 
 /** The keys of the mappings whose order matters: a layer reads the one before it, and later `parameters` win. */
 function orderOf({ layers, blocks, parameters }: Pick<Job, "layers" | "blocks" | "parameters">): string[] {
