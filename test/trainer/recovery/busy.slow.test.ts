@@ -1,6 +1,6 @@
 // A process that is busy is not lost, and a run goes on as what it was when it started.
 import { RunEvents } from "../../../dist/job/index.js";
-import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
+import { existsSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
@@ -145,7 +145,8 @@ test.runIf(hasSignals).for(["", "--pservers 1"])(
     const first = work.scull(`${TRAIN} --out ${out} --overwrite ${flags}`);
     await advances(first);
     first.signalGroup("SIGSTOP");
-    rmSync(work.path(out), { recursive: true });
+    // A write that was under way when the signal came may still add a file, so the folder goes in one step.
+    renameSync(work.path(out), work.path(`${out}-moved`));
     await trainHere(work, out, { job: "linear.yaml" });
     const model = readFileSync(work.path(out, "model.safetensors"));
     first.signalGroup("SIGCONT");
