@@ -2,6 +2,7 @@
 import { chmodSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { generateJobTypes } from "./job-types.mjs";
+import { joinModules } from "./join-modules.mjs";
 import { generateProtoTypes } from "./proto-types.mjs";
 import { readJson, root, runTool } from "./tools.mjs";
 
@@ -12,5 +13,8 @@ if (emits) rmSync(join(root, "dist"), { recursive: true, force: true });
 generateProtoTypes();
 await generateJobTypes();
 runTool("typescript", "tsc", process.argv.slice(2));
-// `npm link` does this only once.
-if (emits) chmodSync(join(root, readJson("package.json").bin.scull), 0o755);
+if (emits) {
+  await joinModules();
+  // `npm link` does this only once.
+  chmodSync(join(root, readJson("package.json").bin.scull), 0o755);
+}

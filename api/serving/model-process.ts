@@ -93,11 +93,10 @@ export class ModelProcess {
   }
 }
 
-/** In a bundle, `import.meta.url` is the bundle's or is missing, and a `child.js` beside it would be another program. */
+/** In a user's bundle, `import.meta.url` is the bundle's, and no such file lies at that distance from it. */
 function childProgram(): URL {
-  const here: string | undefined = import.meta.url;
-  const program = here?.includes("/api/serving/model-process.js") && new URL("./child.js", here);
-  if (program && existsSync(program)) return program;
+  const program = new URL("./child.js", import.meta.url);
+  if (existsSync(program)) return program;
   throw new UsageError(
     "loadModel: scull seems to have been bundled, but a model's process runs scull's own files. Leave the package " +
       "out of the bundle, as with esbuild's --external:scull, and install it beside the program",

@@ -3,11 +3,12 @@
 import { existsSync, readdirSync } from "node:fs";
 import { cp, readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import type { CommandModule } from "yargs";
 import { rethrowWithPath, UsageError } from "../../files/index.js";
 import { alignColumns } from "../table.js";
 
-const ROOT = join(import.meta.dirname, "../../../examples");
+const ROOT = fileURLToPath(new URL("../../../examples", import.meta.url));
 
 export const exampleNames = (): string[] =>
   readdirSync(ROOT, { withFileTypes: true })
