@@ -11,6 +11,7 @@ const dist = join(root, "dist");
 const manifest = readJson("package.json");
 const dependencies = Object.keys(manifest.dependencies);
 const nameOf = (module) => relative(dist, module).replaceAll(sep, "/");
+const stemOf = (module) => nameOf(module).replace(/\.js$/, "");
 
 /** Stands for the way from a chunk to dist/, until it is known where the chunk lies. */
 const TO_DIST = "__TO_DIST__";
@@ -26,7 +27,7 @@ const keepPlaces = {
 
 const open = (modules, options) =>
   rolldown({
-    input: Object.fromEntries(modules.map((module) => [nameOf(module).replace(/\.js$/, ""), module])),
+    input: Object.fromEntries(modules.map((module) => [stemOf(module), module])),
     external: (specifier) =>
       isBuiltin(specifier) || dependencies.some((name) => specifier === name || specifier.startsWith(`${name}/`)),
     platform: "node",
@@ -47,15 +48,17 @@ function entryPoints(modules) {
   return [...new Set([...published.map((path) => join(root, path)), ...started])];
 }
 
-/** Names a chunk for each module. Those that the same entry points and dynamic imports reach share one. */
+/**
+ * Names a chunk for each module. Those that the same entry points and dynamic imports reach share one. An entry point
+ * is in none, since importing it may start a program.
+ */
 async function findChunks(modules) {
-  const { output } = await (await open(entryPoints(modules))).generate();
+  const entries = entryPoints(modules);
+  const { output } = await (await open(entries)).generate();
   return new Map(
     output.flatMap(({ moduleIds }) => {
-      const name = nameOf(moduleIds.at(-1) ?? dist)
-        .replace(/\.js$/, "")
-        .replaceAll("/", "-");
-      return moduleIds.map((module) => [module, name]);
+      const members = moduleIds.filter((module) => modules.includes(module) && !entries.includes(module));
+      return members.map((module) => [module, stemOf(members.at(-1)).replaceAll("/", "-")]);
     }),
   );
 }
