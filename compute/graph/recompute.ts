@@ -2,7 +2,8 @@
 // own, which can then be freed. A copy is computed when backward first needs it, from what the segment read.
 
 import { BACKWARD } from "./autodiff.js";
-import { dependencyOrder, labelled, type Loop, Tensor, Variable } from "./tensor.js";
+import { copyLoops, copyWith } from "./rewrite.js";
+import { dependencyOrder, type Tensor, Variable } from "./tensor.js";
 
 /**
  * `gradients`, rewritten to recompute the tensors of `forward` that lie inside a segment. `segmentOf` gives the segment
@@ -22,18 +23,11 @@ export function recomputeSegments(
   const isKept = (tensor: Tensor): boolean => kept.has(tensor) || tensor instanceof Variable;
   const copies = new Map<Tensor, Tensor>();
   const copyOf = (tensor: Tensor): Tensor => copies.get(tensor) ?? tensor;
-  const loops = new Set<Loop>();
   for (const tensor of dependencyOrder(gradients, (one) => (isKept(one) ? [] : one.inputs))) {
     if (isKept(tensor)) continue;
-    const { primitive, inputs, shape, dtype, label, loop } = tensor;
-    const copy = (): Tensor => new Tensor(primitive, inputs.map(copyOf), shape, dtype);
-    copies.set(tensor, labelled(segments.has(tensor) ? label + BACKWARD : label, copy));
-    if (loop) loops.add(loop);
+    const label = segments.has(tensor) ? tensor.label + BACKWARD : tensor.label;
+    copies.set(tensor, copyWith(tensor, tensor.inputs.map(copyOf), { label }));
   }
-  for (const loop of loops) {
-    const [previous, next, body] = [loop.previous, loop.next, loop.body].map((tensors) => tensors.map(copyOf));
-    const copy = { ...loop, previous, next, body };
-    for (const tensor of body) tensor.loop = copy;
-  }
+  copyLoops(copies);
   return gradients.map(copyOf);
 }

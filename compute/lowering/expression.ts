@@ -38,7 +38,7 @@ export interface Segment {
   readonly body: Expression;
 }
 
-/** `body` reduced along the kernel's DEPTH axis. */
+/** `body` reduced along the kernel's DEPTH axis. The body may use the totals of other reductions. */
 export interface Reduction {
   readonly kind: "reduction";
   readonly reducer: Reducer;
@@ -137,10 +137,16 @@ export function replaceParts(
   return roots.map(renew);
 }
 
-export function substitute(roots: readonly Expression[], axes: Readonly<Record<string, Index>>): Expression[] {
-  return replaceParts(roots, (leaf) => {
+/** The parts in `kept` stay as they are. */
+export function substitute(
+  roots: readonly Expression[],
+  axes: Readonly<Record<string, Index>>,
+  kept: readonly Expression[] = [],
+): Expression[] {
+  const replace = (leaf: Expression): Expression => {
     if (leaf.kind === "load") return { ...leaf, index: leaf.index.substitute(axes) };
     if (leaf.kind === "index") return indexValue(leaf.index.substitute(axes));
     return leaf.kind === "inside" ? inside(leaf.index.substitute(axes), leaf.size) : leaf;
-  });
+  };
+  return replaceParts(roots, replace, new Map(kept.map((part) => [part, part])));
 }

@@ -1,19 +1,25 @@
 // Merges kernels that visit the same elements. A consumer becomes its producer's epilogue, siblings that read the same
-// memory share one pass over it, and a temporary that no other kernel reads is never written.
+// memory share one pass over it, and a temporary that no other kernel reads is never written. What uses a row's totals
+// at each of its steps, as a normalization does, becomes another pass of the kernel that reduces that row.
 
-import type { Index } from "../graph/indexing.js";
+import { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Access, type Buffer, loadsOf, nestingOf } from "./expression.js";
 import { coarsenTo } from "./coarsening.js";
 import {
   accessTo,
   bindingsOf,
+  DEPTH,
   ELEMENT,
+  loadsAlongDepth,
   mapStores,
   matricesIn,
   MAX_TOTALS,
   readsOf,
+  reducesAlongMemory,
   reductionsOf,
+  spansDepth,
+  storesAt,
   storesTo,
   valuesOf,
 } from "./kernel.js";
@@ -67,9 +73,10 @@ export function join(
   if (first.kind === "attention" && second.stores.some(({ buffer }) => readsOf(first).has(buffer))) return undefined;
   const reads = readsOf(second);
   for (const anchor of coarsenTo(second, first, target)) {
-    for (const follower of coarsenTo(first, second, target).filter((candidate) => fits(candidate, anchor))) {
+    const followers = [...coarsenTo(first, second, target), ...inRowsOf(first, second)];
+    for (const follower of followers.filter((candidate) => fits(candidate, anchor))) {
       const fed = anchor.stores.filter((store) => reads.has(store.buffer));
-      if (!isElementwise(follower, fed) || !isElementwise(anchor, follower.stores)) continue;
+      if (!isElementwise(follower, fed, "writes") || !isElementwise(anchor, follower.stores, "kernel")) continue;
       const kept = anchor.stores.filter(({ buffer }) => !isDead(buffer));
       const kernel = { ...anchor, stores: [...kept, ...inline(follower.stores, fed)] };
       const isSmallEnough =
@@ -97,12 +104,19 @@ function isPreserved(matrix: Matrix, kernel: Kernel): boolean {
   return isApart === true && others.every((other) => other.buffer !== buffer);
 }
 
+/** `map` with the elements and the depth of `reduction`, if it has a value for each step of rows that lie along memory. */
+function inRowsOf(reduction: Kernel, map: Kernel): Kernel[] {
+  if (reduction.kind !== "reduce" || map.kind !== "map" || !reducesAlongMemory(reduction)) return [];
+  const { size, depth } = reduction;
+  if (map.size !== size * depth || loadsOf(valuesOf(map.stores)).some(({ lookup }) => lookup)) return [];
+  const stores = storesAt(map.stores, Index.axis(ELEMENT, size).times(depth).plus(Index.axis(DEPTH, depth)));
+  return stores.every(({ index }) => index.strideAlong(DEPTH) === 1) ? [{ ...reduction, stores }] : [];
+}
+
 function fits(follower: Kernel, anchor: Kernel): boolean {
   if (follower.size !== anchor.size) return false;
-  return (
-    follower.kind === "map" ||
-    (follower.kind === "reduce" && anchor.kind === "reduce" && follower.depth === anchor.depth)
-  );
+  if (follower.kind !== "reduce" || anchor.kind !== "reduce") return follower.kind === "map";
+  return follower.depth === anchor.depth && reducesAlongMemory(follower) === reducesAlongMemory(anchor);
 }
 
 /** Independent kernels gain from merging when they read the same large buffer, or are too small to be worth a launch. */
@@ -111,20 +125,24 @@ function areSiblings({ kernel, reads }: KernelReads, anchor: KernelReads): boole
   return kernel.size === 1 || [...reads].some((buffer) => buffer.size >= kernel.size && anchor.reads.has(buffer));
 }
 
-/** Whether each element of `kernel` reads, of the buffers in `writes`, only its own output or unwritten memory. */
-function isElementwise(kernel: Kernel, writes: readonly Access[]): boolean {
-  const sweeping = loadsOf(reductionsOf(kernel.stores));
-  const loads = loadsOf(valuesOf(kernel.stores));
+/**
+ * Whether each element of `kernel` reads, of the buffers in `writes`, only its own output or unwritten memory. An element's
+ * one value is written while other threads may still be in its last pass, so no pass may read what will be overwritten so.
+ */
+function isElementwise(kernel: Kernel, writes: readonly Access[], comesFirst: "writes" | "kernel"): boolean {
   const isApart = (read: Index, write: Index): boolean => {
     const gap = read.plus(write.times(-1));
     return gap.isConstant && Math.abs(gap.offset) > write.partition(ELEMENT)[0].max;
   };
-  const to = ({ buffer }: Access): Index[] =>
-    writes.filter((write) => write.buffer === buffer).map(({ index }) => index);
-  const isSafe = (read: Access): boolean =>
-    to(read).some(({ key }) => key === read.index.key) || to(read).every((write) => isApart(read.index, write));
-  const isUnwritten = (read: Access): boolean => to(read).length === 0;
-  return [...sweeping, ...loads.filter((read) => read.lookup)].every(isUnwritten) && loads.every(isSafe);
+  const alongDepth = new Set(loadsAlongDepth(kernel.stores));
+  return loadsOf(valuesOf(kernel.stores)).every((read) => {
+    const written = writes.filter(({ buffer }) => buffer === read.buffer).map(({ index }) => index);
+    if (written.length === 0) return true;
+    if (read.lookup) return false;
+    const isOwn = written.some(({ key }) => key === read.index.key);
+    if (alongDepth.has(read)) return isOwn && (comesFirst === "writes" || spansDepth(read));
+    return isOwn || written.every((write) => isApart(read.index, write));
+  });
 }
 
 function inline(stores: readonly Store[], producers: readonly Store[]): Store[] {

@@ -3,7 +3,7 @@
 import { Index } from "../graph/indexing.js";
 import type { Timeline, Triangle } from "../graph/tensor.js";
 import { loadsOf, partsOf, replaceParts, substitute } from "./expression.js";
-import type { Access, Buffer, Expression, Reduction } from "./expression.js";
+import type { Access, Buffer, Expression, Load, Reduction } from "./expression.js";
 
 /** The axis over a kernel's output elements. */
 export const ELEMENT = "element";
@@ -37,6 +37,10 @@ export interface MapKernel extends Elements {
   readonly kind: "map";
 }
 
+/**
+ * An element is a row of `depth` steps, which the kernel may pass over several times: once for each level of its
+ * reductions, and once more for the stores that span the depth. So a layer norm or a softmax is one kernel.
+ */
 export interface ReduceKernel extends Elements {
   readonly kind: "reduce";
   readonly depth: number;
@@ -102,6 +106,8 @@ export interface Target {
   readonly opsPerStore: number;
   /** A smaller temporary is kept until its last reader, and never recomputed. */
   readonly minRecomputedBytes: number;
+  /** A matmul with more elements is computed in chunks of rows, if what reads it allows that. */
+  readonly maxMatmulSize: number;
   /** Whether independent kernels can and should share a launch. */
   canShare(kernels: readonly Kernel[]): boolean;
   /** How much of a matmul's depth one part should sum. */
@@ -115,9 +121,33 @@ export const valuesOf = (stores: readonly Store[]): Expression[] => stores.map((
 /** The most reductions in a kernel. They all pass through the 16 KiB of workgroup memory that any adapter has. */
 export const MAX_TOTALS = 16;
 
-export function reductionsOf(stores: readonly Store[]): Reduction[] {
-  return partsOf(valuesOf(stores)).filter((part) => part.kind === "reduction");
+const reductionsIn = (values: readonly Expression[]): Reduction[] =>
+  partsOf(values).filter((part) => part.kind === "reduction");
+
+/** Each comes after those whose totals it uses. */
+export const reductionsOf = (stores: readonly Store[]): Reduction[] => reductionsIn(valuesOf(stores));
+
+/** The reductions in groups that take one pass over the depth each. */
+export function passesOf(stores: readonly Store[]): Reduction[][] {
+  const passes: Reduction[][] = [];
+  for (const reduction of reductionsOf(stores)) {
+    const used = reductionsIn([reduction.body]);
+    const level = 1 + passes.findLastIndex((pass) => pass.some((earlier) => used.includes(earlier)));
+    (passes[level] ??= []).push(reduction);
+  }
+  return passes;
 }
+
+/** Whether a store of a reduction kernel writes a value for each step of the depth, rather than one for the element. */
+export const spansDepth = ({ index }: Access): boolean => index.axes.has(DEPTH);
+
+/** The loads that a kernel makes at each step of its depth. */
+export const loadsAlongDepth = (stores: readonly Store[]): Load[] =>
+  loadsOf([...reductionsOf(stores), ...valuesOf(stores.filter(spansDepth))]);
+
+/** The values at `position` along an axis. A total is the same at every step of the depth. */
+export const valuesAt = (values: readonly Expression[], position: Index, axis: string): Expression[] =>
+  substitute(values, { [axis]: position }, axis === DEPTH ? reductionsIn(values) : []);
 
 export const weightsOf = (kernel: Kernel): readonly Expression[] => (kernel.kind === "attention" ? kernel.weights : []);
 
@@ -181,7 +211,7 @@ export function mapStores(stores: readonly Store[], replace: (part: Expression) 
 /** The stores at `position` along an axis, which by default is that of the elements. */
 export function storesAt(stores: readonly Store[], position: Index, axis = ELEMENT): Store[] {
   const axes = { [axis]: position };
-  const values = substitute(valuesOf(stores), axes);
+  const values = valuesAt(valuesOf(stores), position, axis);
   return stores.map(({ buffer, index }, i) => ({ buffer, index: index.substitute(axes), value: values[i] }));
 }
 
@@ -204,6 +234,7 @@ export function contiguousRun(index: Index, axis: string, size: number): number 
 
 /** Whether a reduction's largest input is contiguous along the depth, rather than from one element to the next. */
 export function reducesAlongMemory(kernel: ReduceKernel): boolean {
+  if (kernel.stores.some(spansDepth)) return true;
   const loads = loadsOf(reductionsOf(kernel.stores)).toSorted((a, b) => b.buffer.size - a.buffer.size);
   return kernel.size === 1 || (loads.length > 0 && contiguousRun(loads[0].index, DEPTH, kernel.depth) > 1);
 }

@@ -1,7 +1,8 @@
 // From assignments to the kernels that carry them out, in order.
 
 import { contiguous } from "../graph/primitives.js";
-import { type Assignment, dependencyOrder, labelled, Variable } from "../graph/tensor.js";
+import { type Assignment, labelled, Variable } from "../graph/tensor.js";
+import { chunkLargeMatmuls } from "./chunking.js";
 import { fuse } from "./fusion.js";
 import type { Precision, Target } from "./kernel.js";
 import { groupLaunches, type Launch } from "./launches.js";
@@ -15,10 +16,10 @@ import { Translation } from "./translation.js";
  * sees the old values. Fusion removes the temporaries wherever writing in place comes to the same.
  */
 export function lower(assignments: readonly Assignment[], target: Target, precision: Precision): Launch[] {
-  const results = assignments.map(({ value }) =>
+  const values = assignments.map(({ value }) =>
     value instanceof Variable ? labelled(value.label, () => contiguous(value)) : value,
   );
-  const order = dependencyOrder(results);
+  const { results, order } = chunkLargeMatmuls(values, target.maxMatmulSize);
   const stored = placeInMemory(order, results, target);
   const translation = new Translation(order, stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);

@@ -1,10 +1,23 @@
 // Trades a little time for memory. A large temporary that would lie idle while memory is fullest, such as a padded or
 // rounded copy that forward leaves for backward, is dropped, and made again from buffers that are kept anyway.
 
+import { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
-import { type Buffer, byteLength, type Expression, load, partsOf, replaceParts } from "./expression.js";
+import { type Buffer, byteLength, type Expression, load, partsOf, replaceParts, substitute } from "./expression.js";
 import { withoutDeadKernels } from "./fusion.js";
-import { bindingsOf, buffersOf, isWrittenBy, mapOperands, mapStores, readsOf, storesTo, weightsOf } from "./kernel.js";
+import {
+  bindingsOf,
+  buffersOf,
+  DEPTH,
+  ELEMENT,
+  isWrittenBy,
+  mapOperands,
+  mapStores,
+  readsOf,
+  spansDepth,
+  storesTo,
+  weightsOf,
+} from "./kernel.js";
 import type { Kernel, Store, Target } from "./kernel.js";
 
 /** For each buffer, the indices of the kernels that touch it. */
@@ -69,9 +82,17 @@ function createRecompute(store: Store, kernel: Kernel, isAvailable: (buffer: Buf
       ? isUnchanged(part.buffer) || [...readBack.values()].includes(part)
       : !["matmul", "reduction", "segment"].includes(part.kind),
   );
+  if (!isPossible) return undefined;
   const { size, storage, label } = store.buffer;
-  const stores = [{ buffer: { size, storage, label }, index: store.index, value }];
-  return isPossible ? { kind: "map", label, size: kernel.size, stores } : undefined;
+  const depth = kernel.kind === "reduce" && spansDepth(store) ? kernel.depth : 1;
+  const element = Index.axis(ELEMENT, kernel.size * depth);
+  const axes = { [ELEMENT]: element.div(depth), [DEPTH]: element.mod(depth) };
+  const again = {
+    buffer: { size, storage, label },
+    index: store.index.substitute(axes),
+    value: substitute([value], axes)[0],
+  };
+  return { kind: "map", label, size: kernel.size * depth, stores: [again] };
 }
 
 /** `kernel`, reading `buffer` in place of `old`. */

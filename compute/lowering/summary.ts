@@ -3,7 +3,7 @@
 import { BACKWARD } from "../graph/autodiff.js";
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
-import { buffersOf, type Kernel, matricesIn, reductionsOf, valuesOf } from "./kernel.js";
+import { buffersOf, type Kernel, loadsAlongDepth, matricesIn, spansDepth, valuesOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
@@ -76,13 +76,16 @@ function workOf(kernel: Kernel): Pick<KernelSummary, "description" | "flops" | "
 
 /** Each buffer counts once if it is read and once if it is written, and for no more than its accesses can reach. */
 function trafficOf(kernel: Kernel, depth = 1, operandSizes: readonly number[] = []): number {
-  const summed = new Set(loadsOf(reductionsOf(kernel.stores)));
+  const alongDepth = new Set(loadsAlongDepth(kernel.stores));
   const operands = matricesIn(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] }));
   const loads = loadsOf(valuesOf(kernel.stores)).map((read) => {
     const region = read.lookup ? Infinity : read.index.max - read.index.min + 1;
-    return { buffer: read.buffer, count: Math.min(region, kernel.size * (summed.has(read) ? depth : 1)) };
+    return { buffer: read.buffer, count: Math.min(region, kernel.size * (alongDepth.has(read) ? depth : 1)) };
   });
-  const stores = kernel.stores.map(({ buffer }) => ({ buffer, count: kernel.size }));
+  const stores = kernel.stores.map((store) => ({
+    buffer: store.buffer,
+    count: kernel.size * (spansDepth(store) ? depth : 1),
+  }));
   let bytes = 0;
   for (const buffer of buffersOf(kernel)) {
     for (const accesses of [[...operands, ...loads], stores]) {

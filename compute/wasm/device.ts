@@ -29,6 +29,7 @@ export const TARGET: Target = {
   isLaunchBound: false,
   opsPerStore: 8,
   minRecomputedBytes: 1 << 26,
+  maxMatmulSize: 1 << 26,
   canShare: () => false,
   matmulChunk,
   reductionChunk,

@@ -2,7 +2,16 @@
 
 import { ceilDiv } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { DEPTH, elementRun, type Kernel, matricesIn, reducesAlongMemory, storesAt, TIME } from "../lowering/kernel.js";
+import {
+  DEPTH,
+  elementRun,
+  type Kernel,
+  matricesIn,
+  reducesAlongMemory,
+  spansDepth,
+  storesAt,
+  TIME,
+} from "../lowering/kernel.js";
 import { type FunctionContext, INNER, lanesAgree, Scope } from "./scope.js";
 import { advance, declare, get, int, repeat, set } from "./wat.js";
 
@@ -44,7 +53,7 @@ export function spansFunction(name: string, kernel: Kernel, addressOf: FunctionC
     const next = advance(INNER, int(width)) + (matricesIn(kernel).length > 0 ? advance("sum", int(4 * width)) : "");
     return repeat(`(i32.le_u (i32.add ${get(INNER)} ${int(width)}) ${get("stop")})`, `${scope.toString()} ${next}`);
   };
-  const inFours = run >= 4 && !lanesAlongDepth && lanesAgree(stores, INNER);
+  const inFours = run >= 4 && !lanesAlongDepth && !stores.some(spansDepth) && lanesAgree(stores, INNER);
   // Tasks start at multiples of four, as do a matmul's rows if their length is one.
   const rowLength = kernel.kind === "attention" ? kernel.width : kernel.kind === "matmul" ? kernel.n : 0;
   const hasRemainders = run % 4 !== 0 || rowLength % 4 !== 0;

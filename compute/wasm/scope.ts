@@ -6,7 +6,7 @@ import { type Atom, Index } from "../graph/indexing.js";
 import { bytesPerElement, identities, type Operation } from "../graph/operations.js";
 import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
-import { DEPTH, SEGMENT, type Store, valuesOf } from "../lowering/kernel.js";
+import { DEPTH, reductionsOf, SEGMENT, spansDepth, type Store, valuesOf } from "../lowering/kernel.js";
 import { advance, get, int, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
@@ -94,7 +94,11 @@ export class Scope {
 
   /** Evaluates every value before writing any, since a kernel may overwrite what it reads. */
   store(stores: readonly Store[]): void {
-    this.#write(valuesOf(stores), (i) => this.#address(stores[i]));
+    const [rows, singles] = [true, false].map((spans) => stores.filter((store) => spansDepth(store) === spans));
+    // The totals come first, since the pass that stores a row may overwrite what they are made from.
+    for (const reduction of reductionsOf(stores)) this.#value(reduction);
+    if (rows.length > 0) this.#pass((step) => step.#write(valuesOf(rows), (i) => step.#address(rows[i])));
+    this.#write(valuesOf(singles), (i) => this.#address(singles[i]));
   }
 
   /** Writes an attention kernel's weights in place of its scores. */
@@ -258,20 +262,28 @@ export class Scope {
   }
 
   #reduce({ reducer, body }: Reduction): string {
-    const { depth, lanesAlongDepth } = this.context;
     const total = this.#local("v128");
     const combine = (value: string): string => set(total, formulas[reducer](get(total), value));
-    const loop = (end: number, width: 1 | 4): string => {
-      const scope = new Scope(this.context, this, DEPTH, width);
-      const step = combine(scope.#value(body));
-      const isInside = `(i32.lt_u ${get(DEPTH)} ${int(end)})`;
-      return repeat(isInside, `${scope.toString()} ${step} ${advance(DEPTH, int(width))}`);
-    };
-    const swap = (lanes: number[]): string => combine(shuffle(total, total, lanes));
-    const inFours = lanesAlongDepth ? [loop(depth - (depth % 4), 4), swap([2, 3, 0, 1]), swap([1, 0, 3, 2])] : [];
-    const inOnes = lanesAlongDepth && depth % 4 === 0 ? "" : loop(depth, 1);
-    this.#lines.push(set(total, splat(identities[reducer])), set(DEPTH, int(0)), ...inFours, inOnes);
+    const acrossLanes = [
+      [2, 3, 0, 1],
+      [1, 0, 3, 2],
+    ].map((lanes) => combine(shuffle(total, total, lanes)));
+    this.#lines.push(set(total, splat(identities[reducer])));
+    this.#pass((step) => step.#lines.push(combine(step.#value(body))), acrossLanes);
     return get(total);
+  }
+
+  /** A loop over the depth, whose body `fill` writes. Where lanes lie along it, `afterFours` precedes the steps that are left. */
+  #pass(fill: (step: Scope) => void, afterFours: readonly string[] = []): void {
+    const { depth, lanesAlongDepth } = this.context;
+    const loop = (end: number, width: 1 | 4): string => {
+      const step = new Scope(this.context, this, DEPTH, width);
+      fill(step);
+      return repeat(`(i32.lt_u ${get(DEPTH)} ${int(end)})`, `${step.toString()} ${advance(DEPTH, int(width))}`);
+    };
+    const inFours = lanesAlongDepth ? [loop(depth - (depth % 4), 4), ...afterFours] : [];
+    const inOnes = lanesAlongDepth && depth % 4 === 0 ? "" : loop(depth, 1);
+    this.#lines.push(set(DEPTH, int(0)), ...inFours, inOnes);
   }
 }
 

@@ -3,8 +3,18 @@
 import { ceilDiv, lines, nextPowerOfTwo, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import { identities } from "../graph/operations.js";
-import { apply, type Expression, partsOf, type Reduction, substitute } from "../lowering/expression.js";
-import { DEPTH, elementRun, mapStores, MAX_TOTALS, reducesAlongMemory, reductionsOf } from "../lowering/kernel.js";
+import { apply, type Expression, partsOf, type Reduction } from "../lowering/expression.js";
+import {
+  DEPTH,
+  elementRun,
+  mapStores,
+  MAX_TOTALS,
+  passesOf,
+  reducesAlongMemory,
+  reductionsOf,
+  spansDepth,
+  valuesAt,
+} from "../lowering/kernel.js";
 import type { MapKernel, ReduceKernel, Store } from "../lowering/kernel.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { bindStores, Block, formula, lanesAt } from "./wgsl.js";
@@ -18,7 +28,7 @@ export function mapCode(shader: ShaderBuilder, kernel: MapKernel): KernelCode {
   const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const lanes = lanesAt(kernel.stores, Index.axis("item", count).times(width), width);
-  const block = new Block(bindStores(shader, kernel, lanes));
+  const block = new Block(bindStores(shader, kernel, [lanes]));
   block.store(lanes);
   const body = `let item = group * ${THREADS}u + thread;\nif (item >= ${count}u) { return; }\n${block.toString()}`;
   return { workgroups: ceilDiv(count, THREADS), threads: THREADS, scratch: 0, body };
@@ -38,7 +48,7 @@ function inFours(stores: readonly Store[], depth: number): Store[] {
   const first = Index.axis(DEPTH, depth / 4).times(4);
   return mapStores(stores, (part) => {
     if (part.kind !== "reduction") return part;
-    const [a, b, c, d] = range(4).flatMap((lane) => substitute([part.body], { [DEPTH]: first.plus(lane) }));
+    const [a, b, c, d] = range(4).flatMap((lane) => valuesAt([part.body], first.plus(lane), DEPTH));
     return { ...part, body: apply(part.reducer, apply(part.reducer, a, b), apply(part.reducer, c, d)) };
   });
 }
@@ -71,34 +81,66 @@ export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel): KernelC
     ? [`thread % ${threadsPerOutput}u`, `thread / ${threadsPerOutput}u`, 1]
     : [`thread / ${items}u`, `thread % ${items}u`, items];
 
+  const singles = lanes.map((lane) => lane.filter((store) => !spansDepth(store)));
+  const rows = lanesAt(lanes[0].filter(spansDepth), Index.axis(DEPTH, depth).times(stride), stride, DEPTH);
+  const hasRows = rows[0].length > 0;
+  const bindings = bindStores(shader, kernel, [singles, rows], width * stride === 4);
   const reductions = reductionsOf(lanes.flat());
   const totalOf = (reduction: Expression): string => `total${reductions.indexOf(reduction as Reduction)}`;
-  const each = (line: (total: string, reduction: Reduction, i: number) => string): string =>
-    lines(reductions.length, (i) => line(`total${i}`, reductions[i], i));
-  const bindings = bindStores(shader, kernel, lanes, width * stride === 4);
-  const loop = new Block(bindings);
-  const epilogue = new Block(bindings, totalOf);
-  const steps = each((total, { reducer, body }) => `${total} = ${formula(reducer, total, loop.value(body))};`);
-  epilogue.store(lanes);
-  const partial = (i: number, thread: string): string => `scratch[${(i >> 2) * THREADS}u + ${thread}][${i % 4}]`;
+  const eachStep = (code: string): string =>
+    `for (var ${DEPTH} = member; ${DEPTH} < ${depth}u; ${DEPTH} += ${threadsPerOutput}u) {\n${code}\n}`;
+  const storing = (group: Store[][]): string => {
+    const block = new Block(bindings, totalOf);
+    block.store(group);
+    return block.toString();
+  };
+
+  const passes = passesOf(lanes.flat());
+  const reduceAll = passes.map((pass, i) => {
+    const totals = pass.map((reduction) => ({ ...reduction, name: totalOf(reduction) }));
+    const loop = new Block(bindings, totalOf);
+    const steps = totals.map(({ name, reducer, body }) => `${name} = ${formula(reducer, name, loop.value(body))};`);
+    const isUsedByAll = hasRows || i < passes.length - 1;
+    return `${totals.map(({ name, reducer }) => `var ${name} = ${identities[reducer]}f;`).join("\n")}
+${eachStep([loop.toString(), ...steps].join("\n"))}
+${combine(totals, threadsPerOutput, neighbour)}
+${isUsedByAll ? broadcast(totals, neighbour) : ""}`;
+  });
 
   const body = `let member = ${member};
 let place = group * ${items}u + ${place};
 let item = min(place, ${count - 1}u);
-${each((total, { reducer }) => `var ${total} = ${identities[reducer]}f;`)}
-for (var ${DEPTH} = member; ${DEPTH} < ${depth}u; ${DEPTH} += ${threadsPerOutput}u) {
-${loop.toString()}
-${steps}
-}
-for (var gap = ${threadsPerOutput >> 1}u; gap > 0u; gap /= 2u) {
-  if (member >= gap && member < 2u * gap) { ${each((total, _, i) => `${partial(i, "thread")} = bitcast<u32>(${total});`)} }
-  workgroupBarrier();
-  if (member < gap) {
-    ${each((total, { reducer }, i) => `${total} = ${formula(reducer, total, `bitcast<f32>(${partial(i, `thread + gap * ${neighbour}u`)})`)};`)}
-  }
-}
-if (member != 0u || place >= ${count}u) { return; }
-${epilogue.toString()}`;
-  const scratch = ceilDiv(reductions.length, 4) * THREADS;
+${reduceAll.join("\n")}
+if (place >= ${count}u) { return; }
+${hasRows ? eachStep(storing(rows)) : ""}
+if (member != 0u) { return; }
+${storing(singles)}`;
+  const scratch = ceilDiv(Math.max(0, ...passes.map((pass) => pass.length)), 4) * THREADS;
   return { workgroups: ceilDiv(count, items), threads: THREADS, scratch, body };
 }
+
+/** A thread's part of a reduction, in the variable `name`. */
+type Total = Reduction & { readonly name: string };
+
+/** `line` for each total, with its place in workgroup memory that belongs to `thread`. */
+const eachTotal = (totals: readonly Total[], thread: string, line: (total: Total, slot: string) => string): string =>
+  lines(totals.length, (i) => line(totals[i], `scratch[${(i >> 2) * THREADS}u + ${thread}][${i % 4}]`));
+
+const publish = (totals: readonly Total[]): string =>
+  eachTotal(totals, "thread", ({ name }, slot) => `${slot} = bitcast<u32>(${name});`);
+
+/** Adds up the parts of an item's `members`, which are `neighbour` threads apart, in a tree. The first ends with the totals. */
+function combine(totals: readonly Total[], members: number, neighbour: number): string {
+  const add = ({ name, reducer }: Total, slot: string): string =>
+    `${name} = ${formula(reducer, name, `bitcast<f32>(${slot})`)};`;
+  return `for (var gap = ${members >> 1}u; gap > 0u; gap /= 2u) {
+  if (member >= gap && member < 2u * gap) { ${publish(totals)} }
+  workgroupBarrier();
+  if (member < gap) { ${eachTotal(totals, `thread + gap * ${neighbour}u`, add)} }
+}`;
+}
+
+/** Gives every member the first one's totals. A tree never uses the first one's place, so the next may begin at once. */
+const broadcast = (totals: readonly Total[], neighbour: number): string => `if (member == 0u) { ${publish(totals)} }
+workgroupBarrier();
+${eachTotal(totals, `thread - member * ${neighbour}u`, ({ name }, slot) => `${name} = bitcast<f32>(${slot});`)}`;

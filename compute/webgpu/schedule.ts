@@ -62,6 +62,7 @@ export class Schedule implements Target {
   readonly isLaunchBound = true;
   readonly opsPerStore = 48;
   readonly minRecomputedBytes = 1 << 23;
+  readonly maxMatmulSize = 1 << 27;
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate<Speed>[]>;

@@ -187,7 +187,7 @@ export function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile
     mapStores(lane, (leaf) => (leaf.kind === "matmul" ? { column, ...leaf } : leaf)),
   );
   const valueOf = (matmul: Expression): string => `values[lane + ${"column" in matmul ? matmul.column : 0}u]`;
-  const block = new Block(bindStores(shader, kernel, lanes), valueOf);
+  const block = new Block(bindStores(shader, kernel, [lanes]), valueOf);
   block.store(lanes);
   const store = shader.define(`(row: u32, item: u32, lane: u32, values: vec4f) {\n${block.toString()}\n}`);
   const guard = n % tile.columns === 0 ? "" : `if (column + lane < ${n}u)`;

@@ -56,26 +56,31 @@ export const widenBf16 = (word: string, half: string): string => `bitcast<f32>((
 
 const accessesOf = (stores: readonly Store[]): AnyAccess[] => [...stores, ...loadsOf(valuesOf(stores))];
 
+/** Stores that a thread runs together: those of one element or step, or of several neighbours. */
+type Lanes = readonly (readonly Store[])[];
+
 /**
- * Binds the buffers of a kernel's stores, which a thread runs as `lanes`: those of one element, or of several
- * neighbours. If it `takesFour` values at a time, a buffer is bound as vectors where all its uses line up.
+ * Binds the buffers of a kernel's stores, which a thread runs as `groups`. If it `takesFour` values at a time, a buffer
+ * is bound as vectors where all its uses line up.
  */
 export function bindStores(
   shader: ShaderBuilder,
   kernel: Kernel,
-  lanes: readonly (readonly Store[])[],
-  takesFour = lanes.length === 4,
+  groups: readonly Lanes[],
+  takesFour = groups[0].length === 4,
 ): Bindings {
   const all = accessesOf(kernel.stores);
-  const inLanes = accessesOf(lanes.flat());
+  const inLanes = accessesOf(groups.flat(2));
   const isAligned = ({ index, lookup }: AnyAccess): boolean =>
     index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
   const bindings = new Map<Buffer, Binding>();
   for (const buffer of new Set(inLanes.map((access) => access.buffer))) {
     const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] =>
       list.filter((one) => one.buffer === buffer);
-    const writes = own(lanes[0]);
-    const isWhole = writes.every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0);
+    const writes = own(kernel.stores);
+    const isWhole = groups.every((lanes) =>
+      own(lanes[0]).every(({ index }) => lanes.length === 4 && index.mod(4).offset === 0),
+    );
     const isVector = takesFour && isWhole && own(inLanes).every(isAligned);
     const { type, width } = bindingTypeOf(buffer, isVector);
     const region = writes.length > 0 && own(matricesIn(kernel)).length > 0 ? slotOf(own(all))! : regionOf(own(all));
@@ -96,9 +101,9 @@ export function bindLoads(shader: ShaderBuilder, values: readonly Expression[]):
   return new Map(entries);
 }
 
-/** The stores of the `count` neighbouring elements that start at `first`. */
-export function lanesAt(stores: readonly Store[], first: Index, count: number): Store[][] {
-  return range(count).map((lane) => storesAt(stores, first.plus(lane)));
+/** The stores of the `count` neighbours that start at `first` along an axis, which by default is that of the elements. */
+export function lanesAt(stores: readonly Store[], first: Index, count: number, axis?: string): Store[][] {
+  return range(count).map((lane) => storesAt(stores, first.plus(lane), axis));
 }
 
 /** Straight-line code in which equal values are computed once. An axis is the WGSL variable of the same name. */
@@ -130,7 +135,7 @@ export class Block {
   }
 
   /** Evaluates every lane before writing any, since a kernel may overwrite what it reads. */
-  store(lanes: readonly (readonly Store[])[]): void {
+  store(lanes: Lanes): void {
     const values = lanes.map((stores) =>
       stores.map(({ buffer, value }) => (buffer.storage === "f16" ? `f16(${this.value(value)})` : this.value(value))),
     );

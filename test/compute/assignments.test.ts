@@ -38,6 +38,12 @@ const programs: Record<string, (a: t.Variable, b: t.Variable, c: t.Variable) => 
   "a transpose and a flip in place": (a, b) => [t.assign(a, t.transpose(a)), t.assign(b, t.add(t.flip(b, 0), a))],
   "a shift along its own variable": (a) => [t.assign(a, t.slice(t.reshape(a, [a.size]), 0, 0, a.size - 1), 1)],
   "sums that overwrite what they add": (a, b) => [t.assign(a, t.sum(a, [1])), t.assign(b, t.sub(b, t.sum(b)))],
+  "rows that are rescaled in place, by totals that are overwritten too": (a, b, c) => {
+    const shifted = t.sub(a, t.largest(a, [1]));
+    const own = t.reshape(t.slice(t.reshape(c, [c.size]), 0, 0, c.shape[0]), [c.shape[0], 1]);
+    const total = t.sum(t.mul(shifted, b), [1]);
+    return [t.assign(a, t.add(t.sub(shifted, total), own)), t.assign(b, t.transpose(shifted)), t.assign(c, total)];
+  },
   "a product that overwrites its operands": (a, b) => {
     const product = t.matmulNT(a, b);
     return [t.assign(a, product), t.assign(b, t.add(b, product))];
@@ -56,6 +62,8 @@ const steps: ((x: t.Tensor, y: t.Tensor) => t.Tensor)[] = [
   (x) => t.flip(x, 1),
   (x) => t.contiguous(x),
   (x, y) => t.sub(x, t.largest(y, [0])),
+  (x, y) => t.sub(x, t.largest(y, [1])),
+  (x, y) => t.add(x, t.sum(t.less(x, y), [1])),
   (x, y) => t.matmulNT(t.less(x, 0), y),
 ];
 

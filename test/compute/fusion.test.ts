@@ -14,6 +14,7 @@ const target: Target = {
   isLaunchBound: true,
   opsPerStore: 48,
   minRecomputedBytes: Infinity,
+  maxMatmulSize: Infinity,
   canShare: () => false,
   matmulChunk: ({ k }) => k,
   reductionChunk: (_, depth) => depth,
@@ -92,6 +93,31 @@ test("a gated recurrent layer takes one launch for each step forward, and one fo
     return unrollLoops(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;
   };
   expect(runs(20) - runs(10)).toBe(2 * 10);
+});
+
+test("a layer norm is one kernel forward, and one for its input's gradient", () => {
+  const [x, gradient] = [input(64, 96), input(64, 96)];
+  const centred = t.sub(x, t.mean(x, [1]));
+  const y = t.div(centred, t.sqrt(t.add(t.mean(t.square(centred), [1]), 1e-5)));
+  for (const output of [y, ...t.gradients(t.mul(y, gradient), [x]), t.softmax(x, 1)]) {
+    const kernels = kernelsOf(output);
+    expect([kernels.map(({ kind }) => kind), temporariesOf(kernels)]).toEqual([["reduce"], []]);
+  }
+});
+
+test("logits in chunks take the memory of one chunk, for any number of rows", async () => {
+  const chunksHeld = async (rows: number, maxMatmulSize: number) => {
+    const [x, w, labels] = [input(rows, 4), input(1000, 4), input(rows, 1)];
+    const logProbabilities = t.logSoftmax(t.matmulNT(x, w), 1);
+    const loss = t.sum(t.mul(logProbabilities, t.equal(t.indices(logProbabilities, [1]), labels)));
+    let held = 0;
+    await new MemoryPlan((bytes) => (held += bytes)).place(
+      launchesOf([...t.gradients(loss, [x, w]), loss], { maxMatmulSize }),
+    );
+    return held / (4 * 100_000);
+  };
+  expect(await chunksHeld(1000, Infinity)).toBeGreaterThan(20);
+  for (const rows of [1000, 1009]) expect(await chunksHeld(rows, 100_000)).toBeLessThan(3);
 });
 
 test("padded copies are made again for backward, rather than kept", async () => {

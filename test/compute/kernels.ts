@@ -76,6 +76,33 @@ function stack() {
   return withGradients(weights.reduce(layer, images), ...weights);
 }
 
+/** Two passes for the statistics, and one that stores each row. */
+function normalized(x: t.Tensor) {
+  const centred = t.sub(x, t.mean(x, [1]));
+  return t.div(centred, t.sqrt(t.add(t.mean(t.square(centred), [1]), 1e-5)));
+}
+
+function layerNorm(rows: number, size: number, after = (y: t.Tensor) => y) {
+  const [x, gain] = [input(rows, size), input(size)];
+  return withGradients(after(t.mul(normalized(t.tanh(x)), gain)), x, gain);
+}
+
+/** A language model's head, with an adapter, and its loss at each of [steps, rows] tokens. */
+function head(steps: number, rows: number, classes: number) {
+  const [x, w, bias, down, up] = [
+    input(steps * rows, 8),
+    input(classes, 8),
+    input(classes),
+    input(2, 8),
+    input(classes, 2),
+  ];
+  const logits = t.add(t.add(t.matmulNT(t.matmulNT(x, down), up), t.matmulNT(t.tanh(x), w)), bias);
+  const byStep = t.reshape(t.logSoftmax(logits, 1), [steps, rows, classes]);
+  const losses = t.sum(t.mul(byStep, t.equal(t.indices(byStep, [2]), t.indices(byStep, [0]))), [2]);
+  const peaks = t.largest(logits, [0]);
+  return [t.argmax(logits, [1]), peaks, ...withGradients(losses, x, w, bias, down, up)];
+}
+
 /** A weight in bf16 as either operand, along either axis, and as a table. */
 function bf16Weight(m: number, n: number, k: number) {
   const [x, w] = [input(m, k), new t.Variable([n, k], "bf16")];
@@ -154,6 +181,13 @@ const others = {
   "sums around an axis": () => reductions([5, 6, 9], [0, 2]),
   "short sums": () => reductions([33, 10], [1]),
   softmax: () => [3, 77].flatMap((size) => ((x) => withGradients(t.softmax(t.mul(x, 4), 1), x))(input(5, size))),
+  "a layer norm of a prime width": () => layerNorm(5, 67, (y) => t.matmulNT(y, y)),
+  "a layer norm in vectors, with rows that leave a workgroup ragged": () => layerNorm(37, 136),
+  "a layer norm of one long row": () => layerNorm(1, 1024),
+  "statistics of columns, one after another": () => {
+    const x = input(40, 12);
+    return withGradients(t.transpose(normalized(t.transpose(x))), x);
+  },
   "pools that overlap": () => pools([3, 9, 11, 5], [3, 3], [2, 2], [1, 1]),
   "pools with gaps": () => pools([2, 8, 7, 4], [2, 1], [3, 2], [0, 0]),
   "pools in vectors": () => pools([8, 16, 16, 32], [2, 2], [2, 2], [0, 0]),
@@ -254,11 +288,15 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       expect(await t.errorAgainstReference(device(), stack(), precision)).toBeLessThan(t.TOLERANCE[precision]);
     });
   } else {
-    test("every kernel, and random graphs, when all that can be is made again", async () => {
+    test.for([
+      ["all that can be is made again", { minRecomputedBytes: 0 }],
+      ["matmuls are cut into chunks", { maxMatmulSize: 400 }],
+    ] as const)("every kernel, and random graphs, when %s", async ([, changes]) => {
       const before = { ...TARGET };
       onTestFinished(() => void Object.assign(TARGET, before));
-      Object.assign(TARGET, { minRecomputedBytes: 0 });
-      for (const build of [stack, ...Object.values({ ...matmuls, ...others })])
+      Object.assign(TARGET, changes);
+      const heads = [() => head(7, 3, 40), () => head(23, 1, 37), () => [...head(4, 4, 50), ...head(6, 2, 90)]];
+      for (const build of [stack, ...heads, ...Object.values({ ...matmuls, ...others })])
         expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
       await checkRandomGraphs(200);
     });
