@@ -43,6 +43,6 @@ for (const precision of device.precisions) {
   if (!(error < (precision === "mixed" ? 5e-3 : 5e-5)))
     throw new Error(`the ${precision} product is wrong by ${error}`);
   const teraflops = (2 * side ** 3) / times.toSorted((x, y) => x - y)[2] / 1e9;
-  console.log(JSON.stringify({ precision, teraflops, hardware: device.description }));
+  console.log(JSON.stringify({ precision, teraflops, error, hardware: device.description }));
 }
 await device.close();

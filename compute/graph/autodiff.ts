@@ -26,6 +26,7 @@ const derivatives: Record<Operation, Derivative> = {
   where: (g, _, condition) => [undefined, where(condition, g, 0), where(condition, 0, g)],
   toHalf: (g) => [g],
   floor: none,
+  leadingPower: none,
   less: none,
   equal: none,
   isFinite: none,

@@ -43,6 +43,8 @@ export const operations = {
   isFinite: real((a) => Number(Number.isFinite(Math.fround(a)))),
   /** The nearest f16. */
   toHalf: real((a) => loadF16Codec().widen(loadF16Codec().narrow(a))),
+  /** The greatest power of two that is at most |a|, or 0 if that is not a normal f32. */
+  leadingPower: real((a) => (Math.abs(a) < 2 ** -126 ? 0 : 2 ** Math.floor(Math.log2(Math.abs(a))))),
   where: real((condition, a, b) => (condition === 0 ? b : a)),
   addWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a + b) >>> 0 },
   hash: { takes: "u32", gives: "u32", evaluate: hashWords },

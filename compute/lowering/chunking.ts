@@ -5,27 +5,15 @@ import { ceilDiv, range } from "../arithmetic.js";
 import { applyOperation } from "../graph/elementwise.js";
 import { concatenate } from "../graph/functions.js";
 import { contiguous } from "../graph/primitives.js";
-import { copyLoops, copyWith } from "../graph/rewrite.js";
-import { dependencyOrder, labelled, type Tensor, Variable } from "../graph/tensor.js";
+import { copyWith } from "../graph/rewrite.js";
+import { labelled, type Tensor } from "../graph/tensor.js";
 import { slice } from "../graph/views.js";
-import {
-  type Cut,
-  dependenciesIn,
-  findSeparable,
-  inputAxesOf,
-  type OrderedGraph,
-  type Separable,
-} from "./separability.js";
+import { type CopyOf, OrderedGraph } from "./ordered-graph.js";
+import { type Cut, findSeparable, inputAxesOf, type Separable } from "./separability.js";
 
 /** Cuts up each matmul of more than `maxSize` elements, unless it is needed whole. */
-export function chunkLargeMatmuls(
-  results: readonly Tensor[],
-  maxSize: number,
-  precedence: OrderedGraph["precedence"] = new Map(),
-): OrderedGraph {
-  const order = dependencyOrder(results, (tensor) => dependenciesIn(precedence, tensor));
-  const graph = { results, order, precedence };
-  for (const matmul of order) {
+export function chunkLargeMatmuls(graph: OrderedGraph, maxSize: number): OrderedGraph {
+  for (const matmul of graph.order) {
     if (matmul.primitive.kind !== "matmul" || matmul.size <= maxSize || matmul.loop) continue;
     // Single rows are the finest pieces, but a reshape further on may keep only larger runs of them together.
     const [rows] = matmul.shape;
@@ -33,72 +21,73 @@ export function chunkLargeMatmuls(
       const separable = rows % pieces === 0 && findSeparable(matmul, pieces, graph, maxSize);
       if (!separable) continue;
       const count = ceilDiv(pieces, Math.floor((maxSize * pieces) / matmul.size));
-      const rewritten = rewrite(graph, separable, count, maxSize);
-      return chunkLargeMatmuls(rewritten.results, maxSize, rewritten.precedence);
+      const each = ceilDiv(pieces, count);
+      const chunks = range(count).map(
+        (i) => new Chunk(separable, i * each, Math.min(each, pieces - i * each), maxSize),
+      );
+      return chunkLargeMatmuls(inChunks(graph, separable, chunks), maxSize);
     }
   }
   return graph;
 }
 
-function rewrite(
-  { results, order, precedence }: OrderedGraph,
-  { pieces, cuts, outputs }: Separable,
-  count: number,
-  maxSize: number,
-): Omit<OrderedGraph, "order"> {
-  const copies = new Map<Tensor, Tensor>();
-  const whole = (tensor: Tensor): Tensor => copies.get(tensor) ?? tensor;
-
-  const chunks = range(count).map((i) => {
-    const [from, to] = [i, i + 1].map((end) => Math.min(pieces, end * ceilDiv(pieces, count)));
-    const parts = new Map<Tensor, Tensor[]>();
-    /** A large input from elsewhere, such as a second matmul or a one-hot label, is also made a chunk at a time. */
-    function partOf(tensor: Tensor, axis: number): Tensor {
-      const known = parts.get(tensor) ?? parts.set(tensor, []).get(tensor)!;
-      if (known[axis]) return known[axis];
-      const run = tensor.shape[axis] / pieces;
-      const inputAxes = cuts.has(tensor) || tensor.size > maxSize ? inputAxesOf(tensor, axis, pieces) : undefined;
-      return (known[axis] = inputAxes
-        ? compute(tensor, { axis, inputAxes })
-        : labelled(tensor.label, () => slice(whole(tensor), axis, from * run, (to - from) * run)));
-    }
-    function compute(tensor: Tensor, { axis, inputAxes }: Cut): Tensor {
-      const inputs = tensor.inputs.map((x, j) => (inputAxes[j] === undefined ? whole(x) : partOf(x, inputAxes[j])));
-      const shape = tensor.shape.map((size, j) => (j === axis ? (size / pieces) * (to - from) : size));
-      return copyWith(tensor, inputs, { shape });
-    }
-    return (tensor: Tensor): Tensor => {
-      const cut = cuts.get(tensor)!;
-      return cut.axis === undefined ? compute(tensor, cut) : partOf(tensor, cut.axis);
-    };
-  });
-
+function inChunks(graph: OrderedGraph, { cuts, outputs }: Separable, chunks: readonly Chunk[]): OrderedGraph {
   /** What each chunk leaves in memory: its part of an output, or the total so far. */
   const left = chunks.map((): Tensor[] => []);
-  function assemble(output: Tensor): Tensor {
-    const { primitive } = output;
+  const assembled: Tensor[] = [];
+  const { results, precedence } = graph.rewrite((output, copyOf) => {
+    if (!outputs.includes(output)) return undefined;
     const { axis } = cuts.get(output)!;
-    const reducer = primitive.kind === "reduce" ? primitive.reducer : "add";
+    const reducer = output.primitive.kind === "reduce" ? output.primitive.reducer : "add";
     const parts: Tensor[] = [];
-    for (const [i, partOf] of chunks.entries()) {
-      const part = partOf(output);
-      parts.push(contiguous(axis === undefined && i > 0 ? applyOperation(reducer, parts[i - 1], part) : part));
+    for (const [i, chunk] of chunks.entries()) {
+      const share = chunk.shareOf(output, copyOf);
+      parts.push(contiguous(axis === undefined && i > 0 ? applyOperation(reducer, parts[i - 1], share) : share));
       left[i].push(parts[i]);
     }
-    return axis === undefined ? contiguous(parts.at(-1)!) : concatenate(parts, axis);
+    assembled.push(axis === undefined ? contiguous(parts.at(-1)!) : concatenate(parts, axis));
+    return assembled.at(-1);
+  });
+  // Whichever output is needed first, every chunk then ends before the next begins.
+  return new OrderedGraph(results, new Map([...precedence, ...assembled.map((one) => [one, left.flat()] as const)]));
+}
+
+/** The tensors of `count` pieces, from number `first` on. */
+class Chunk {
+  /** By tensor, and by the axis along which it is cut. */
+  readonly #parts = new Map<Tensor, Tensor[]>();
+
+  constructor(
+    private readonly separable: Separable,
+    private readonly first: number,
+    private readonly count: number,
+    private readonly maxSize: number,
+  ) {}
+
+  /** This chunk's part of a tensor that is cut, or its partial sum or maximum. */
+  shareOf(tensor: Tensor, copyOf: CopyOf): Tensor {
+    const cut = this.separable.cuts.get(tensor)!;
+    return cut.axis === undefined ? this.#compute(tensor, cut, copyOf) : this.#partOf(tensor, cut.axis, copyOf);
   }
 
-  for (const tensor of order) {
-    if (outputs.includes(tensor))
-      copies.set(
-        tensor,
-        labelled(tensor.label, () => assemble(tensor)),
-      );
-    else if (!cuts.has(tensor) && !(tensor instanceof Variable))
-      copies.set(tensor, copyWith(tensor, tensor.inputs.map(whole)));
+  /** A large input from elsewhere, such as a second matmul or a one-hot label, is also made a chunk at a time. */
+  #partOf(tensor: Tensor, axis: number, copyOf: CopyOf): Tensor {
+    const { pieces, cuts } = this.separable;
+    const known = this.#parts.get(tensor) ?? this.#parts.set(tensor, []).get(tensor)!;
+    if (known[axis]) return known[axis];
+    const run = tensor.shape[axis] / pieces;
+    const inputAxes = cuts.has(tensor) || tensor.size > this.maxSize ? inputAxesOf(tensor, axis, pieces) : undefined;
+    return (known[axis] = inputAxes
+      ? this.#compute(tensor, { axis, inputAxes }, copyOf)
+      : labelled(tensor.label, () => slice(copyOf(tensor), axis, this.first * run, this.count * run)));
   }
-  copyLoops(copies);
-  const renewed = new Map(Array.from(precedence, ([tensor, before]) => [whole(tensor), before.map(whole)]));
-  for (const output of outputs) renewed.set(whole(output), left.flat());
-  return { results: results.map(whole), precedence: renewed };
+
+  /** A view locates the first rows of its input as it does any others, so its copy needs only a smaller shape. */
+  #compute(tensor: Tensor, { axis, inputAxes }: Cut, copyOf: CopyOf): Tensor {
+    const inputs = tensor.inputs.map((input, i) =>
+      inputAxes[i] === undefined ? copyOf(input) : this.#partOf(input, inputAxes[i], copyOf),
+    );
+    const shape = tensor.shape.map((size, i) => (i === axis ? (size / this.separable.pieces) * this.count : size));
+    return copyWith(tensor, inputs, { shape });
+  }
 }

@@ -71,7 +71,14 @@ export interface MatmulKernel extends Elements, MatmulShape {
   readonly b: Matrix;
   /** Whether an element is COARSENED_COLUMNS neighbouring columns, rather than one. */
   readonly isCoarsened?: boolean;
+  /** Whether it stands for an f32 matmul, of which it has TERMS times the depth. */
+  readonly isEmulated?: boolean;
 }
+
+/** The f16 products that stand for one in f32. */
+export const TERMS = 3;
+/** The elements of a matmul's widest load. */
+export const WIDEST_LOAD = 8;
 
 export const COARSENED_COLUMNS = 4;
 
@@ -112,6 +119,11 @@ export interface Target {
   canShare(kernels: readonly Kernel[]): boolean;
   /** How much of a matmul's depth one part should sum. */
   matmulChunk(shape: MatmulShape, precision: Precision): number;
+  /**
+   * The depths of a part with which an f32 matmul is both faster and about as exact when it is made of f16 ones, the
+   * fastest first. `operandSize` counts the values that must first be split.
+   */
+  emulatedChunks(shape: MatmulShape, operandSize: number): number[];
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }

@@ -3,9 +3,11 @@
 import { contiguous } from "../graph/primitives.js";
 import { type Assignment, labelled, Variable } from "../graph/tensor.js";
 import { chunkLargeMatmuls } from "./chunking.js";
+import { emulateF32 } from "./emulation.js";
 import { fuse } from "./fusion.js";
 import type { Precision, Target } from "./kernel.js";
 import { groupLaunches, type Launch } from "./launches.js";
+import { OrderedGraph } from "./ordered-graph.js";
 import { placeInMemory } from "./placement.js";
 import { recomputeIdle } from "./recomputation.js";
 import { rotateLoops } from "./rotation.js";
@@ -19,7 +21,8 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const values = assignments.map(({ value }) =>
     value instanceof Variable ? labelled(value.label, () => contiguous(value)) : value,
   );
-  const { results, order } = chunkLargeMatmuls(values, target.maxMatmulSize);
+  const chunked = chunkLargeMatmuls(new OrderedGraph(values), target.maxMatmulSize);
+  const { results, order } = precision === "f32" ? emulateF32(chunked, target) : chunked;
   const stored = placeInMemory(order, results, target);
   const translation = new Translation(order, stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);

@@ -2,6 +2,7 @@
 
 import { Index } from "../graph/indexing.js";
 import type { Tensor } from "../graph/tensor.js";
+import type { OrderedGraph } from "./ordered-graph.js";
 
 /** For each input, the axis along which it is cut, or undefined if all of it is read. */
 export type InputAxes = readonly (number | undefined)[];
@@ -59,17 +60,6 @@ export interface Separable {
   readonly outputs: readonly Tensor[];
 }
 
-/** A program's results, and the order in which to compute them and all that they depend on. */
-export interface OrderedGraph {
-  readonly results: readonly Tensor[];
-  readonly order: readonly Tensor[];
-  /** For some tensors, others that must be computed first although they are not inputs. */
-  readonly precedence: ReadonlyMap<Tensor, readonly Tensor[]>;
-}
-
-export const dependenciesIn = (precedence: OrderedGraph["precedence"], tensor: Tensor): readonly Tensor[] =>
-  precedence.get(tensor)?.concat(tensor.inputs) ?? tensor.inputs;
-
 /**
  * Follows the rows of `matmul` until they are reduced, or a smaller matmul has taken them in. Fails if a tensor of more
  * than `maxSize` elements would have to be put together again, since nothing is then gained.
@@ -77,7 +67,7 @@ export const dependenciesIn = (precedence: OrderedGraph["precedence"], tensor: T
 export function findSeparable(
   matmul: Tensor,
   pieces: number,
-  { order, results, precedence }: OrderedGraph,
+  graph: OrderedGraph,
   maxSize: number,
 ): Separable | undefined {
   const cuts = new Map<Tensor, Cut>([[matmul, { axis: 0, inputAxes: inputAxesOf(matmul, 0, pieces)! }]]);
@@ -93,18 +83,18 @@ export function findSeparable(
     );
   const isTooLarge = (tensor: Tensor): boolean => tensor.size > maxSize && cuts.get(tensor)!.axis !== undefined;
 
-  for (const tensor of order) {
-    const needed = dependenciesIn(precedence, tensor);
+  for (const tensor of graph.order) {
+    const needed = graph.dependenciesOf(tensor);
     const chunked = needed.filter((input) => cuts.has(input));
     const mustWait = needed.some((input) => later.has(input));
     if (chunked.length === 0 && !mustWait) continue;
-    const cut = mustWait || precedence.has(tensor) ? undefined : cutOf(tensor);
+    const cut = mustWait || graph.precedence.has(tensor) ? undefined : cutOf(tensor);
     if (cut) cuts.set(tensor, cut);
     else if (chunked.some(isTooLarge)) return undefined;
     else for (const input of chunked) outputs.add(input);
     const isLast = cut?.axis === undefined || (tensor.primitive.kind === "matmul" && tensor.size <= maxSize);
     if (isLast) for (const waiting of [tensor, ...(tensor.loop?.body ?? [])]) later.add(waiting);
   }
-  for (const result of results) if (cuts.has(result)) outputs.add(result);
+  for (const result of graph.results) if (cuts.has(result)) outputs.add(result);
   return [...outputs].some(isTooLarge) ? undefined : { pieces, cuts, outputs: [...outputs] };
 }

@@ -3,7 +3,7 @@
 import { BACKWARD } from "../graph/autodiff.js";
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
-import { buffersOf, type Kernel, loadsAlongDepth, matricesIn, spansDepth, valuesOf } from "./kernel.js";
+import { buffersOf, type Kernel, loadsAlongDepth, matricesIn, spansDepth, TERMS, valuesOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
@@ -54,10 +54,12 @@ function workOf(kernel: Kernel): Pick<KernelSummary, "description" | "flops" | "
     case "reduce":
       return { description: `${size} of ${kernel.depth}`, flops: 0, bytes: trafficOf(kernel, kernel.depth) };
     case "matmul": {
-      const { batch, m, n, k, chunk } = kernel;
-      const parts = chunk < k ? ` in ${Math.ceil(k / chunk)} parts` : "";
-      const description = `${batch > 1 ? `${batch} of ` : ""}${m} × ${n} × ${k}${parts}`;
-      const bytes = trafficOf(kernel, 1, [batch * m * k, batch * n * k]);
+      const { batch, m, n, isEmulated } = kernel;
+      const parts = Math.ceil(kernel.k / kernel.chunk);
+      const k = kernel.k / (isEmulated ? TERMS : 1);
+      const how = `${parts > 1 ? ` in ${parts} parts` : ""}${isEmulated ? ", from f16 halves" : ""}`;
+      const description = `${batch > 1 ? `${batch} of ` : ""}${m} × ${n} × ${k}${how}`;
+      const bytes = trafficOf(kernel, 1, [batch * m * kernel.k, batch * n * kernel.k]);
       return { description, flops: 2 * batch * m * n * k, bytes };
     }
     case "attention": {

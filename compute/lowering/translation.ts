@@ -6,7 +6,7 @@ import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
 import type { Loop, Tensor, Triangle } from "../graph/tensor.js";
 import { apply, type Buffer, type Expression, indexValue, inside, literal, type Load, load } from "./expression.js";
-import { accessTo, BATCH, COLUMN, DEPTH, ELEMENT, ROW, SEGMENT, TIME } from "./kernel.js";
+import { accessTo, BATCH, COLUMN, DEPTH, ELEMENT, ROW, SEGMENT, TIME, WIDEST_LOAD } from "./kernel.js";
 import type { Kernel, MapKernel, Matrix, Precision, Target } from "./kernel.js";
 import { matricesOf } from "./matrices.js";
 import { depthOf, UNROLL_LIMIT, weightsIn } from "./placement.js";
@@ -26,11 +26,13 @@ const whole = (buffer: Buffer, loop?: Loop): Output => ({ buffer, start: Index.c
 
 const inF16 = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: "f16", label, isCarried });
 
+const isMatmul = ({ primitive: { kind } }: Tensor): boolean => kind === "matmul" || kind === "fusedMatmul";
+
+const f16ChunkOf = ({ primitive }: Tensor): number | undefined =>
+  primitive.kind === "matmul" ? primitive.f16Chunk : undefined;
+
 /** A matmul with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
 const FEW_ROWS = 256;
-
-/** The elements of the widest load. */
-const VECTOR = 8;
 
 export class Translation {
   readonly kernels: Kernel[] = [];
@@ -51,9 +53,7 @@ export class Translation {
     private readonly target: Target,
     private readonly precision: Precision,
   ) {
-    const matmuls = order.filter(
-      ({ primitive: { kind } }) => precision === "mixed" && (kind === "matmul" || kind === "fusedMatmul"),
-    );
+    const matmuls = order.filter((tensor) => isMatmul(tensor) && this.#precisionOf(tensor) === "mixed");
     this.#readAsF16 = new Set(matmuls.flatMap(matricesOf).map(({ buffer }) => buffer));
   }
 
@@ -62,7 +62,7 @@ export class Translation {
     const { primitive, loop } = tensor;
     if (primitive.kind === "variable") return;
     if (primitive.kind === "previous") return this.#beginState(tensor, loop!);
-    if (tensor.isHalf && this.precision === "mixed" && !this.#locations.has(tensor))
+    if (tensor.isHalf && (this.precision === "mixed" || this.#readAsF16.has(tensor)) && !this.#locations.has(tensor))
       this.#locations.set(tensor, { buffer: inF16(tensor), offset: 0 });
     const size = tensor.size / (loop?.steps ?? 1);
     const first = Index.axis(TIME, loop?.steps ?? 1).times(size);
@@ -104,6 +104,10 @@ export class Translation {
       this.#map({ buffer: zeroed, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
+  #precisionOf(matmul: Tensor): Precision {
+    return f16ChunkOf(matmul) ? "mixed" : this.precision;
+  }
+
   #locate(tensor: Tensor): { buffer: Buffer; offset: number } {
     return this.#locations.get(tensor) ?? { buffer: tensor, offset: 0 };
   }
@@ -132,15 +136,27 @@ export class Translation {
   }
 
   #multiply(output: Output, matmul: Tensor): void {
-    const { precision } = this;
+    const precision = this.#precisionOf(matmul);
     const [n, k] = matmul.inputs[1].shape.slice(-2);
     const m = matmul.shape.length === 3 ? matmul.shape[1] : output.size / n;
-    const [a, b] = matricesOf(matmul).map((matrix, i) => this.#operand(matrix, [n, m][i], output.loop, i === 1));
+    const [a, b] = matricesOf(matmul).map((matrix, i) =>
+      this.#operand(matrix, precision, [n, m][i], output.loop, i === 1),
+    );
     const shape = { batch: output.size / (m * n), m, n, k };
-    const chunk = this.target.matmulChunk(shape, precision);
-    this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => {
-      return { kind: "matmul", ...shape, chunk, precision, a, b, ...fill(parts, () => ({ kind: "matmul" })) };
-    });
+    const chunk = f16ChunkOf(matmul) ?? this.target.matmulChunk(shape, precision);
+    const kernel = {
+      kind: "matmul",
+      ...shape,
+      chunk,
+      precision,
+      a,
+      b,
+      isEmulated: precision !== this.precision,
+    } as const;
+    this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => ({
+      ...kernel,
+      ...fill(parts, () => ({ kind: "matmul" })),
+    }));
   }
 
   #attend(output: Output, tensor: Tensor, triangle?: Triangle): void {
@@ -149,7 +165,7 @@ export class Translation {
     this.#scores = [];
     const weights = weightsIn(tensor).map((one) => this.#read(one, position));
     const operandsOf = (matmul: Tensor): Matrix[] =>
-      matricesOf(matmul).map((matrix) => this.#operand(matrix, Infinity));
+      matricesOf(matmul).map((matrix) => this.#operand(matrix, this.precision, Infinity));
     const scores = this.#scores.map(operandsOf).map(([a, b]) => ({ a, b }));
     const shape = { batch, m, n, k: this.#scores[0].inputs[0].shape[2], width: tensor.shape.at(-1)! };
     const parts = { scores, weights, values: operandsOf(tensor), triangle, precision: this.precision };
@@ -165,19 +181,25 @@ export class Translation {
   }
 
   /** `otherRows` counts the rows of the other operand. Only a matmul's second one, its weight, can be read from bf16. */
-  #operand(matrix: Matrix & { buffer: Tensor }, otherRows: number, loop?: Loop, isWeight = false): Matrix {
+  #operand(
+    matrix: Matrix & { buffer: Tensor },
+    precision: Precision,
+    otherRows: number,
+    loop?: Loop,
+    isWeight = false,
+  ): Matrix {
     const location = this.#locate(matrix.buffer);
     const buffer = this.#f16Copies.get(location.buffer) ?? location.buffer;
     const placed = { ...matrix, buffer, start: matrix.start.plus(location.offset) };
-    const storage = this.precision === "mixed" ? "f16" : "f32";
+    const storage = precision === "mixed" ? "f16" : "f32";
     const loadsAs = buffer.storage === "bf16" && isWeight ? "f32" : buffer.storage;
     if (loadsAs === storage || (loadsAs === "f32" && otherRows <= FEW_ROWS && !loop)) return placed;
 
     const { min, max } = accessTo(placed).index;
     let known = this.#copies.find(({ of, from, copy }) => of === buffer && from <= min && max < from + copy.size);
     if (!known) {
-      const from = min - (min % VECTOR);
-      const size = Math.min(roundUp(max + 1, VECTOR), buffer.size) - from;
+      const from = min - (min % WIDEST_LOAD);
+      const size = Math.min(roundUp(max + 1, WIDEST_LOAD), buffer.size) - from;
       known = { of: buffer, from, copy: { size, storage, label: matrix.buffer.label } };
       // A copy that forward kept for backward would take back the memory that bf16 saves.
       if (buffer.storage !== "bf16") this.#copies.push(known);

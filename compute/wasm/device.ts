@@ -32,6 +32,7 @@ export const TARGET: Target = {
   maxMatmulSize: 1 << 26,
   canShare: () => false,
   matmulChunk,
+  emulatedChunks: () => [],
   reductionChunk,
 };
 

@@ -31,6 +31,7 @@ const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a
   log: (a) => `(call $log ${a})`,
   sqrt: (a) => `(f32x4.sqrt ${a})`,
   toHalf: (a) => `(call $toHalf ${a})`,
+  leadingPower: (a) => `(v128.and ${a} ${splatWord(0x7f800000)})`,
   addWords: (a, b) => `(i32x4.add ${a} ${b})`,
   hash: (key, counter) => `(call $hash ${key} ${counter})`,
   toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,

@@ -1,8 +1,8 @@
 // Chooses the schedule of each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
-import { ceilDiv, minBy, roundUp } from "../arithmetic.js";
-import { bindingsOf } from "../lowering/kernel.js";
+import { ceilDiv, minBy, range, roundUp } from "../arithmetic.js";
+import { bindingsOf, TERMS } from "../lowering/kernel.js";
 import type { Kernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
@@ -17,6 +17,7 @@ import {
   ATTENTION_REGISTER_TILES,
   ATTENTION_SUBGROUP_TILES,
   microseconds,
+  microsecondsToSplit,
   REGISTER_TILES,
   SOFTWARE_TILE,
   type Speed,
@@ -50,6 +51,18 @@ function isLarge(kernel: Kernel): boolean {
   return kernel.kind === "attention" || flops > 4e9 || bytes > 1 << 25;
 }
 
+/**
+ * The deepest sum on the matrix units whose error is about twice that of an f32 sum of `plainDepth`. Theirs round towards
+ * zero, so the error grows by 1.2e-9 with each step on an H200, where f32's grows as 1.9e-8 times the root of the depth.
+ */
+const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDepth);
+
+/** The depth of most subgroup tiles. A part that ends within a tile must mask every load. */
+const CHUNK_UNIT = 64;
+
+/** A matmul is emulated only if that should take less than this share of its time, since the model is not exact. */
+const EMULATED_SHARE = 0.85;
+
 type Limits = Pick<
   GPUSupportedLimits,
   | "maxStorageBuffersPerShaderStage"
@@ -66,6 +79,8 @@ export class Schedule implements Target {
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate<Speed>[]>;
+  /** Whether f32 matmuls may use the matrix units. A software driver has no such hardware to gain from. */
+  readonly emulates: boolean;
   readonly #attentionTiles: Record<Precision, Candidate | undefined>;
 
   constructor(
@@ -80,6 +95,7 @@ export class Schedule implements Target {
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
       threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
     this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
+    this.emulates = !rolled && this.tiles.mixed.length > 0;
     const squares = ATTENTION_REGISTER_TILES.map((tile) => registerCandidate({ ...tile, rolled }));
     this.#attentionTiles = {
       f32: (rolled ? squares.toReversed() : squares).find(fits),
@@ -101,6 +117,24 @@ export class Schedule implements Target {
     return minBy(plans, ({ cost }) => cost).chunk;
   }
 
+  emulatedChunks(shape: MatmulShape, operandSize: number): number[] {
+    if (!this.emulates) return [];
+    const plainChunk = this.matmulChunk(shape, "f32");
+    const allowed = EMULATED_SHARE * this.#microseconds(shape, "f32", plainChunk) - microsecondsToSplit(operandSize);
+    if (allowed <= 0) return [];
+    const plans = range(Math.floor(Math.min(roundUp(shape.k, CHUNK_UNIT), exactDepth(plainChunk)) / CHUNK_UNIT)).map(
+      (i) => {
+        const chunk = CHUNK_UNIT * (i + 1);
+        const cost = this.#microseconds({ ...shape, k: TERMS * roundUp(shape.k, chunk) }, "mixed", TERMS * chunk);
+        return { chunk, cost };
+      },
+    );
+    return plans
+      .filter(({ cost }) => cost < allowed)
+      .sort((a, b) => a.cost - b.cost)
+      .map(({ chunk }) => chunk);
+  }
+
   canShare(kernels: readonly Kernel[]): boolean {
     const [large, ...others] = kernels.filter(isLarge);
     return (
@@ -116,6 +150,10 @@ export class Schedule implements Target {
     const shader = new ShaderBuilder();
     const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
     return shader.build(choices.map(({ generate }) => generate(shader)));
+  }
+
+  #microseconds(shape: MatmulShape, precision: Precision, chunk: number): number {
+    return Math.min(...this.tiles[precision].map((tile) => microseconds(shape, tile, chunk)));
   }
 
   #choose(kernel: Kernel): { threads: number; isTiled: boolean; generate: (shader: ShaderBuilder) => KernelCode } {

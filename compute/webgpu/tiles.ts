@@ -72,3 +72,6 @@ export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed
   const split = parts > 1 ? SPLIT_MICROSECONDS + parts * batch * m * n * MICROSECONDS_PER_PARTIAL : 0;
   return ceilDiv(chunk, tile.depth) * (first + (waves - 1) * other) + waves * epilogue + split;
 }
+
+/** Scaling and splitting an emulated matmul's operands: four dispatches, and 12 bytes for each value at 3 TB/s. */
+export const microsecondsToSplit = (values: number): number => 4 * SPLIT_MICROSECONDS + 4e-6 * values;

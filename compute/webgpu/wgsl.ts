@@ -25,6 +25,7 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
   // By the exponent's bits, because a shader compiler may assume that comparisons never meet a NaN.
   isFinite: (a) => `f32((bitcast<u32>(${a}) & 0x7f800000u) != 0x7f800000u)`,
   toHalf: (a) => `toHalf(${a})`,
+  leadingPower: (a) => `bitcast<f32>(bitcast<u32>(${a}) & 0x7f800000u)`,
   where: (condition, a, b) => `select(${b}, ${a}, ${condition} != 0f)`,
   addWords: (a, b) => `${a} + ${b}`,
   hash: (key, counter) => `hash(${key}, ${counter})`,

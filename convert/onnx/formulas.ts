@@ -44,6 +44,7 @@ const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   where: (g, condition, a, b) => g.op("Where", [g.cast(condition, "bool"), a, b]),
   toFloat: (g, x) => g.cast(x, "float32"),
   toHalf: undefined,
+  leadingPower: undefined,
   addWords: undefined,
   hash: undefined,
 };

@@ -17,6 +17,7 @@ const target: Target = {
   maxMatmulSize: Infinity,
   canShare: () => false,
   matmulChunk: ({ k }) => k,
+  emulatedChunks: () => [],
   reductionChunk: (_, depth) => depth,
 };
 
