@@ -2,8 +2,8 @@
 // matmul's as it stands, and every kernel can vectorise along them. Patches are views: none is ever copied out.
 
 import { ceilDiv } from "../arithmetic.js";
-import { mul } from "./elementwise.js";
-import { contiguous, matmulNT, sum } from "./primitives.js";
+import { depthwise } from "./depthwise.js";
+import { contiguous, matmulNT } from "./primitives.js";
 import type { Shape, Tensor } from "./tensor.js";
 import { flip, interleave, pad, reshape, slice, transpose, windows, withGradient } from "./views.js";
 
@@ -85,15 +85,6 @@ function weightGradient(windowed: Tensor, gradient: Tensor, shape: Shape, groups
   const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
   const taps = matmulNT(transpose(unfold(windowed, groups)), byFilter);
   return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
-}
-
-/** With one channel for each filter, a matmul would have nothing to reuse. */
-function depthwise(windowed: Tensor, weight: Tensor): Tensor {
-  const [filters, , height, width] = weight.shape;
-  const channels = windowed.shape[5];
-  const taps = contiguous(reshape(transpose(weight, [2, 3, 1, 0]), [height, width, channels, filters / channels]));
-  const y = sum(mul(reshape(windowed, [...windowed.shape, 1]), taps), [3, 4]);
-  return reshape(y, [...windowed.shape.slice(0, 3), filters]);
 }
 
 /**

@@ -1,10 +1,11 @@
-// Thread coarsening: reshapes a kernel to fewer, larger elements, so that it can join one of that size. A kernel over
-// [rows, gates, width] becomes one over [rows, width], in which each element computes all its gates: those of an LSTM's
-// cell, or a row's few classes. That leaves fewer threads, so it pays only where a launch costs more than the work.
+// Thread coarsening: reshapes a kernel to fewer, larger elements. A kernel over [rows, gates, width] becomes one over
+// [rows, width], in which each element computes all its gates: those of an LSTM's cell, a row's few classes, or the
+// neighbouring pixels of a stencil. That leaves fewer threads, so it must save a launch or many loads.
 
 import { gcd, range } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
-import { ELEMENT, elementRun, COARSENED_COLUMNS, mapStores, ROW, storesAt } from "./kernel.js";
+import { loadsOf } from "./expression.js";
+import { ELEMENT, elementRun, COARSENED_COLUMNS, mapStores, ROW, storesAt, valuesOf } from "./kernel.js";
 import type { Kernel, MatmulKernel, Store, Target } from "./kernel.js";
 
 const MAX_GATES = 4;
@@ -26,6 +27,30 @@ export function coarsenTo(small: Kernel, kernel: Kernel, { isLaunchBound }: Targ
     ...(isLaunchBound && gates <= MAX_CLASSES && kernel.size <= TINY ? [1] : []),
   ];
   return widths.map((one) => ({ ...kernel, size: small.size, stores: storesByGate(kernel, gates, one).flat() }));
+}
+
+/** A stencil's element must make at most this share of the loads that its pixels would make apart. */
+const STENCIL_LOADS = 0.7;
+
+/** A large map over overlapping windows, such as a depthwise convolution, with several pixels in each element. */
+export function coarsenStencil(kernel: Kernel, { stencilPixels }: Target): Kernel {
+  if (kernel.kind !== "map" || kernel.size <= TINY || stencilPixels.length === 0) return kernel;
+  const loads = distinctLoads(kernel.stores);
+  const channels = elementRun(kernel);
+  if (loads < 9 || channels < 4) return kernel;
+  for (const pixels of stencilPixels.filter((count) => kernel.size % (count * channels) === 0)) {
+    const stores = storesByGate(kernel, pixels, channels).flat();
+    if (distinctLoads(stores) <= STENCIL_LOADS * pixels * loads)
+      return { ...kernel, size: kernel.size / pixels, stores };
+  }
+  return kernel;
+}
+
+function distinctLoads(stores: readonly Store[]): number {
+  const loads = loadsOf(valuesOf(stores));
+  const buffers = loads.map(({ buffer }) => buffer);
+  return new Set(loads.map(({ buffer, index, lookup }, i) => (lookup ? i : `${buffers.indexOf(buffer)} ${index.key}`)))
+    .size;
 }
 
 function storesByGate({ size, stores }: Kernel, gates: number, width: number): Store[][] {

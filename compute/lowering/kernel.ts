@@ -115,6 +115,8 @@ export interface Target {
   readonly minRecomputedBytes: number;
   /** A matmul with more elements is computed in chunks of rows, if what reads it allows that. */
   readonly maxMatmulSize: number;
+  /** The numbers of neighbouring pixels that a stencil's element may take, the best first. */
+  readonly stencilPixels: readonly number[];
   /** Whether independent kernels can and should share a launch. */
   canShare(kernels: readonly Kernel[]): boolean;
   /** How much of a matmul's depth one part should sum. */

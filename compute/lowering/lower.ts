@@ -3,6 +3,7 @@
 import { contiguous } from "../graph/primitives.js";
 import { type Assignment, labelled, Variable } from "../graph/tensor.js";
 import { chunkLargeMatmuls } from "./chunking.js";
+import { coarsenStencil } from "./coarsening.js";
 import { emulateF32 } from "./emulation.js";
 import { fuse } from "./fusion.js";
 import type { Precision, Target } from "./kernel.js";
@@ -27,6 +28,8 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const translation = new Translation(order, stored, target, precision);
   for (const tensor of order) if (stored.has(tensor)) translation.add(tensor);
   assignments.forEach(({ target: variable, offset }, i) => translation.copy(results[i], variable, offset));
-  const kernels = recomputeIdle(fuse(translation.kernels, target), target);
+  const kernels = recomputeIdle(fuse(translation.kernels, target), target).map((kernel) =>
+    coarsenStencil(kernel, target),
+  );
   return groupLaunches(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
 }

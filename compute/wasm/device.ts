@@ -30,6 +30,8 @@ export const TARGET: Target = {
   opsPerStore: 8,
   minRecomputedBytes: 1 << 26,
   maxMatmulSize: 1 << 26,
+  // With so few registers, a shared load is spilled and loaded again.
+  stencilPixels: [],
   canShare: () => false,
   matmulChunk,
   emulatedChunks: () => [],

@@ -6,7 +6,7 @@ import { type Atom, Index } from "../graph/indexing.js";
 import { bytesPerElement, identities, type Operation } from "../graph/operations.js";
 import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
-import { DEPTH, reductionsOf, SEGMENT, spansDepth, type Store, valuesOf } from "../lowering/kernel.js";
+import { DEPTH, passesOf, SEGMENT, spansDepth, type Store, valuesOf } from "../lowering/kernel.js";
 import { advance, get, int, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
@@ -36,6 +36,12 @@ const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a
   hash: (key, counter) => `(call $hash ${key} ${counter})`,
   toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,
 };
+
+/** Combining a vector with each of these shuffles of itself leaves the total of its lanes in all four. */
+const LANE_SWAPS = [
+  [2, 3, 0, 1],
+  [1, 0, 3, 2],
+];
 
 const isCondition = (operation: Operation): operation is keyof typeof conditions => operation in conditions;
 
@@ -97,7 +103,7 @@ export class Scope {
   store(stores: readonly Store[]): void {
     const [rows, singles] = [true, false].map((spans) => stores.filter((store) => spansDepth(store) === spans));
     // The totals come first, since the pass that stores a row may overwrite what they are made from.
-    for (const reduction of reductionsOf(stores)) this.#value(reduction);
+    for (const pass of passesOf(stores)) this.#reduce(pass);
     if (rows.length > 0) this.#pass((step) => step.#write(valuesOf(rows), (i) => step.#address(rows[i])));
     this.#write(valuesOf(singles), (i) => this.#address(singles[i]));
   }
@@ -219,7 +225,7 @@ export class Scope {
       case "matmul":
         return `(v128.load ${this.#scoreAddress(expression.column)})`;
       case "reduction":
-        return this.#reduce(expression);
+        throw new Error("a total was needed before its pass");
       case "segment":
         return this.#segment(expression);
       case "inside":
@@ -262,16 +268,15 @@ export class Scope {
     return get(total);
   }
 
-  #reduce({ reducer, body }: Reduction): string {
-    const total = this.#local("v128");
-    const combine = (value: string): string => set(total, formulas[reducer](get(total), value));
-    const acrossLanes = [
-      [2, 3, 0, 1],
-      [1, 0, 3, 2],
-    ].map((lanes) => combine(shuffle(total, total, lanes)));
-    this.#lines.push(set(total, splat(identities[reducer])));
-    this.#pass((step) => step.#lines.push(combine(step.#value(body))), acrossLanes);
-    return get(total);
+  /** Takes all the totals in one loop, whose loads they share. */
+  #reduce(reductions: readonly Reduction[]): void {
+    const totals = reductions.map(() => this.#local("v128"));
+    const combine = (valueOf: (i: number) => string): string[] =>
+      reductions.map(({ reducer }, i) => set(totals[i], formulas[reducer](get(totals[i]), valueOf(i))));
+    const acrossLanes = LANE_SWAPS.flatMap((lanes) => combine((i) => shuffle(totals[i], totals[i], lanes)));
+    this.#lines.push(...reductions.map(({ reducer }, i) => set(totals[i], splat(identities[reducer]))));
+    this.#pass((step) => step.#lines.push(...combine((i) => step.#value(reductions[i].body))), acrossLanes);
+    for (const [i, reduction] of reductions.entries()) this.#values.set(reduction, get(totals[i]));
   }
 
   /** A loop over the depth, whose body `fill` writes. Where lanes lie along it, `afterFours` precedes the steps that are left. */

@@ -76,6 +76,7 @@ export class Schedule implements Target {
   readonly opsPerStore = 48;
   readonly minRecomputedBytes = 1 << 23;
   readonly maxMatmulSize = 1 << 27;
+  readonly stencilPixels = [4, 2];
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
   readonly tiles: Record<Precision, Candidate<Speed>[]>;

@@ -15,6 +15,7 @@ const target: Target = {
   opsPerStore: 48,
   minRecomputedBytes: Infinity,
   maxMatmulSize: Infinity,
+  stencilPixels: [4],
   canShare: () => false,
   matmulChunk: ({ k }) => k,
   emulatedChunks: () => [],
@@ -62,6 +63,15 @@ test("a convolution and its gradients are three matmuls, and never copy out the 
   const kernels = kernelsOf(y, ...t.gradients(t.mul(y, input(...y.shape)), [images, weight]));
   expect(kernels.filter(({ kind }) => kind === "matmul")).toHaveLength(3);
   expect(Math.max(...temporariesOf(kernels).map(({ size }) => size))).toBeLessThan(2 * images.size);
+});
+
+test("a depthwise convolution takes four pixels in an element, and one pass for its weight's gradient", () => {
+  const [images, weight] = [input(2, 32, 32, 32), input(32, 1, 7, 7)];
+  const y = t.convolve(images, weight, { stride: [1, 1], padding: [3, 3], groups: 32 });
+  const readers = (output: t.Tensor) => kernelsOf(output).filter((kernel) => buffersOf(kernel).has(images));
+  expect(readers(y)).toMatchObject([{ kind: "map", size: y.size / 4 }]);
+  const gradient = t.gradients(t.mul(y, images), [weight])[0];
+  expect(readers(gradient)).toMatchObject([{ kind: "reduce", size: 7 * 32 }]);
 });
 
 test("fusion stops at the limit on buffers", () => {

@@ -24,6 +24,11 @@ function convolution([rows, height, width, channels], [filters, kh, kw], stride,
   return withGradients(t.convolve(images, weight, { stride, padding }), images, weight);
 }
 
+function depthwise([rows, height, width, channels], [filters, kh, kw], stride, padding, dilation?) {
+  const [images, weight] = [input(rows, height, width, channels), input(filters, 1, kh, kw)];
+  return withGradients(t.convolve(images, weight, { stride, padding, dilation, groups: channels }), images, weight);
+}
+
 function pools(shape: number[], size, stride, padding) {
   const x = input(...shape);
   const peak = t.largest(t.patches(x, size, { stride, padding }, t.LOWEST), [3, 4]);
@@ -188,6 +193,9 @@ const others = {
     const x = input(40, 12);
     return withGradients(t.transpose(normalized(t.transpose(x))), x);
   },
+  "a depthwise convolution of several pixels at a time": () => depthwise([3, 20, 20, 32], [32, 3, 3], [1, 1], [1, 1]),
+  "a depthwise convolution with strides, gaps and two filters for a channel": () =>
+    depthwise([2, 13, 22, 3], [6, 5, 4], [1, 2], [3, 1], [2, 1]),
   "pools that overlap": () => pools([3, 9, 11, 5], [3, 3], [2, 2], [1, 1]),
   "pools with gaps": () => pools([2, 8, 7, 4], [2, 1], [3, 2], [0, 0]),
   "pools in vectors": () => pools([8, 16, 16, 32], [2, 2], [2, 2], [0, 0]),
