@@ -47,6 +47,9 @@ const ON_CPU = ["--device", "cpu", "--threads", "1"];
 
 test("architecture: the layer, added to a file of layers, is one that jobs can name", () => {
   const copy = copyOfPackage();
+  // A module in dist/ only re-exports its part of a chunk, so the copy is compiled anew.
+  const tsc = join(root, "node_modules/typescript/bin/tsc");
+  expect(runNode({}, tsc, "--project", root, "--noCheck", "--outDir", join(copy, "dist")).status).toBe(0);
   appendFileSync(join(copy, "dist/gradientmachine/layers/basic.js"), blocksOf(read("docs/architecture.md"), "ts")[0]);
   const job = {
     data: { format: "jsonl", train: "rows.jsonl" },

@@ -1,7 +1,7 @@
 // Depthwise convolution. With one channel for each filter a matmul would have nothing to reuse, so it is written as
 // sums that are short enough to be unrolled, in which neighbouring taps and pixels share their loads.
 
-import { range } from "../arithmetic.js";
+import { divisorsOf, range } from "../arithmetic.js";
 import { mul } from "./elementwise.js";
 import { concatenate } from "./functions.js";
 import { contiguous, sum } from "./primitives.js";
@@ -27,7 +27,7 @@ export function depthwise(patches: Tensor, weight: Tensor): Tensor {
 /** Sums `products` [N, OH, OW, KH, KW, C, F / C] over the pixels. Each column of taps has a sum, and all share one kernel. */
 function tapsGradient(products: Tensor): Tensor {
   const [rows, down, across, ...taps] = products.shape;
-  const run = range(MAX_RUN + 1).findLast((length) => across % length === 0)!;
+  const run = divisorsOf(across).find((length) => length <= MAX_RUN)!;
   const runs = sum(reshape(products, [(rows * down * across) / run, run, ...taps]), [1]);
   const columns = range(taps[1]).map((column) => sum(slice(runs, 3, column, 1), [0]));
   return reshape(concatenate(columns, 3), taps);

@@ -1,7 +1,7 @@
 // Computes a very large matmul, with all that is made of it, a chunk of rows at a time. A language model's logits are
 // the usual case: each chunk gives its loss and its share of the gradients, and is gone before the next is made.
 
-import { ceilDiv, range } from "../arithmetic.js";
+import { ceilDiv, divisorsOf, range } from "../arithmetic.js";
 import { applyOperation } from "../graph/elementwise.js";
 import { concatenate } from "../graph/functions.js";
 import { contiguous } from "../graph/primitives.js";
@@ -11,14 +11,17 @@ import { slice } from "../graph/views.js";
 import { type CopyOf, OrderedGraph } from "./ordered-graph.js";
 import { type Cut, findSeparable, inputAxesOf, type Separable } from "./separability.js";
 
+/** Each chunk has kernels of its own, so a matmul of more than this many times the limit would take too long to compile. */
+const MAX_CHUNKS = 64;
+
 /** Cuts up each matmul of more than `maxSize` elements, unless it is needed whole. */
 export function chunkLargeMatmuls(graph: OrderedGraph, maxSize: number): OrderedGraph {
   for (const matmul of graph.order) {
-    if (matmul.primitive.kind !== "matmul" || matmul.size <= maxSize || matmul.loop) continue;
+    if (matmul.primitive.kind !== "matmul" || matmul.loop) continue;
+    if (matmul.size <= maxSize || matmul.size > MAX_CHUNKS * maxSize) continue;
     // Single rows are the finest pieces, but a reshape further on may keep only larger runs of them together.
-    const [rows] = matmul.shape;
-    for (let pieces = rows; matmul.size / pieces <= maxSize; pieces--) {
-      const separable = rows % pieces === 0 && findSeparable(matmul, pieces, graph, maxSize);
+    for (const pieces of divisorsOf(matmul.shape[0]).filter((count) => matmul.size / count <= maxSize)) {
+      const separable = findSeparable(matmul, pieces, graph, maxSize);
       if (!separable) continue;
       const count = ceilDiv(pieces, Math.floor((maxSize * pieces) / matmul.size));
       const each = ceilDiv(pieces, count);

@@ -35,19 +35,20 @@ const STENCIL_LOADS = 0.7;
 /** A large map over overlapping windows, such as a depthwise convolution, with several pixels in each element. */
 export function coarsenStencil(kernel: Kernel, { stencilPixels }: Target): Kernel {
   if (kernel.kind !== "map" || kernel.size <= TINY || stencilPixels.length === 0) return kernel;
-  const loads = distinctLoads(kernel.stores);
+  const loads = distinctLoads(kernel.stores, kernel.size);
   const channels = elementRun(kernel);
   if (loads < 9 || channels < 4) return kernel;
   for (const pixels of stencilPixels.filter((count) => kernel.size % (count * channels) === 0)) {
     const stores = storesByGate(kernel, pixels, channels).flat();
-    if (distinctLoads(stores) <= STENCIL_LOADS * pixels * loads)
+    if (distinctLoads(stores, kernel.size) <= STENCIL_LOADS * pixels * loads)
       return { ...kernel, size: kernel.size / pixels, stores };
   }
   return kernel;
 }
 
-function distinctLoads(stores: readonly Store[]): number {
-  const loads = loadsOf(valuesOf(stores));
+/** Those of images count. A weight's or a channel's few values cost a kernel of `size` little. */
+function distinctLoads(stores: readonly Store[], size: number): number {
+  const loads = loadsOf(valuesOf(stores)).filter(({ index }) => 8 * (index.max - index.min) > size);
   const buffers = loads.map(({ buffer }) => buffer);
   return new Set(loads.map(({ buffer, index, lookup }, i) => (lookup ? i : `${buffers.indexOf(buffer)} ${index.key}`)))
     .size;

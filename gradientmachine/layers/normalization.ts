@@ -8,6 +8,35 @@ import { allSources, count, defineLayer, filledWith, type StatisticUpdate } from
 
 const epsilon = z.number().positive().default(1e-5).describe("Added to the variance.");
 
+/** Up to this many values of a channel are one run. More are cut into runs that stay in a cache between two passes. */
+const ONE_RUN = 1024;
+const [SHORTEST_RUN, LONGEST_RUN] = [32, 256];
+
+/**
+ * Each channel's mean and variance over the `samples` places that are valid. Every run is centred on its own mean, and
+ * the runs are then merged (Chan and others, 1979), so `x` comes from memory once and nothing cancels.
+ */
+function moments(x: t.Tensor, validMask: t.Tensor, samples: t.Tensor): t.Tensor[] {
+  const channels = x.shape.at(-1)!;
+  const places = x.size / channels;
+  const even = t.divisorsOf(places).find((length) => length <= LONGEST_RUN)!;
+  const run = places > ONE_RUN && even >= SHORTEST_RUN ? even : places;
+  const values = t.reshape(x, [places / run, run, channels]);
+  const isValid = t.reshape(t.broadcast(validMask, x.shape.with(-1, 1)), [places / run, run, 1]);
+  const inRuns = (terms: t.Tensor): t.Tensor => t.sum(t.where(isValid, terms, 0), [1]);
+  const average = (ofRuns: t.Tensor): t.Tensor => t.div(t.reshape(t.sum(ofRuns, [0]), [channels]), t.max(samples, 1));
+  if (run === places) {
+    const mean = average(inRuns(values));
+    return [mean, average(inRuns(t.square(t.sub(values, mean))))];
+  }
+  const counts = t.sum(isValid, [1]);
+  const means = t.div(inRuns(values), t.max(counts, 1));
+  // Tensors are computed in the order of their use. With the counts first, a run's two passes are one kernel.
+  const mean = average(t.mul(counts, means));
+  const squares = inRuns(t.square(t.sub(values, means)));
+  return [mean, average(t.add(squares, t.mul(counts, t.square(t.sub(means, mean)))))];
+}
+
 export const batchNorm = defineLayer({
   type: "batchNorm",
   autocast: "promote",
@@ -32,9 +61,7 @@ export const batchNorm = defineLayer({
     const samples = t.mul(layer.count, t.product(x.shape.slice(1, -1)));
     const total = (values: t.Tensor): t.Tensor =>
       t.reshape(t.sum(t.where(validMask, values, 0), t.range(x.shape.length - 1)), shape);
-    const average = (values: t.Tensor): t.Tensor => t.div(total(values), t.max(samples, 1));
-    const batchMean = average(x);
-    const batchVariance = average(t.square(t.sub(x, batchMean)));
+    const [batchMean, batchVariance] = moments(x, validMask, samples);
     const unbiased = t.mul(batchVariance, t.div(samples, t.max(t.sub(samples, 1), 1)));
 
     const towards =

@@ -51,6 +51,22 @@ describeOnDevices("batchNorm", (device) => {
     }
   });
 
+  test("merges the statistics of a large image's runs, of which some are empty and one is cut short", async () => {
+    const [rows, places] = [3, 24 * 25];
+    const inputs = { x: dense(CHANNELS, 24, 25), label: dense(CHANNELS, 24, 25) };
+    const machine = await machineWith(networkOf({ ...model, inputs }), device(), tensors);
+    const step = await compileTraining(machine, { rows: ROWS, precision: "f32", seed: 0 });
+    const large = normals(ROWS * CHANNELS * places, "large").map((value, i) => 1000 + value + (i % places) / 100);
+    const batch = { values: { x: large, label: new Float32Array(large.length) }, rows };
+    await step.run(batch, { step: 0, firstRow: 0, batchRows: rows });
+    const [means, variances] = await Promise.all([...machine.buffers.values()].map((one) => device().read(one)));
+    const samples = large.filter((_, i) => i < rows * CHANNELS * places && Math.floor(i / places) % CHANNELS === 0);
+    const mean = t.sumOf(samples) / samples.length;
+    const variance = t.sumOf(Array.from(samples, (value) => (value - mean) ** 2)) / (samples.length - 1);
+    expect(relativeError([means[0]], [1 + MOMENTUM * (mean - 1)])).toBeLessThan(1e-6);
+    expect(relativeError([variances[0]], [4 + MOMENTUM * (variance - 4)])).toBeLessThan(1e-5);
+  });
+
   test("takes statistics from a batch's first slice alone", async () => {
     expect(await statisticsAfter({ values, rows: ROWS }, ROWS)).toEqual([first.running_mean, first.running_var]);
   });

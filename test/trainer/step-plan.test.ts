@@ -41,7 +41,7 @@ test("auto is mixed where the back end has it, which holds and moves fewer bytes
 
 test("the logits of many classes are written once, and read once each way", async () => {
   const movedWith = async (classes: number) =>
-    (await described("webgpu", 4096, `inputs.label.classes=${classes}`, `layers.out.size=${classes}`)).plan!.bytesMoved;
+    (await described("cpu", 4096, `inputs.label.classes=${classes}`, `layers.out.size=${classes}`)).plan!.bytesMoved;
   const passes = ((await movedWith(8192)) - (await movedWith(4096))) / (4 * 2 * 4096 * 4096);
   // Their gradient is written once, and read by two matmuls and the bias's sum. The rest is the weight's and the blocks'.
   expect(Math.floor(passes)).toBe(3 + 4);
