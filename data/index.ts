@@ -1,7 +1,7 @@
 export { indicesIn } from "./cells/column-matching.js";
 export { encodingFromJob, encodingWithoutData } from "./encoding-without-data.js";
 export { BadRows } from "./bad-rows.js";
-export { BatchBuffer } from "./batches.js";
+export { BatchBuffer, GatheringThreads } from "./batches.js";
 export { ArrayCell, copyText, describe, itemsIn, numberIn, textIn } from "./cells/cell.js";
 export type { Cell, NumberArray, Row } from "./cells/cell.js";
 export { type Column, ColumnFinder } from "./cells/columns.js";

@@ -1,7 +1,7 @@
 // Orders, measures, cuts and joins encoded rows.
 
-import { type Random } from "../compute/index.js";
-import { joinArrays } from "../util/index.js";
+import type { Random } from "../compute/index.js";
+import { asBytes, copyInto, joinArrays } from "../util/index.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -18,6 +18,11 @@ export function rowOrder(count: number, random?: Random): Uint32Array {
 /** Zeros, of the same type as `model`. */
 export function zerosLike<T extends ArrayBufferView>(model: T, length: number): T {
   return new (model.constructor as new (length: number) => T)(length);
+}
+
+export function sharedZerosLike<T extends Values>(model: T, length: number): T {
+  const memory = new SharedArrayBuffer(length * model.BYTES_PER_ELEMENT);
+  return new (model.constructor as new (buffer: SharedArrayBuffer) => T)(memory);
 }
 
 /** A copy of `array` with zeros after it. */
@@ -87,7 +92,10 @@ export function gatherValues(from: Values, width: number, rows: Uint32Array, to:
   if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
     gatherWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
   else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
-  else rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
+  else {
+    const [source, target] = [from, to].map(asBytes);
+    rows.forEach((row, i) => copyInto(target, source.subarray(row * bytes, (row + 1) * bytes), i * bytes));
+  }
   return to;
 }
 

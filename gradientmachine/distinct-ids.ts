@@ -9,7 +9,7 @@ import { allocateNumbering, type Numbering, type NumberingTask, numberIds, share
 export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
 
 /** Fewer ids than this are numbered sooner than another thread would wake. */
-const MIN_THREADED_IDS = 1 << 13;
+export const MIN_THREADED_IDS = 1 << 13;
 
 /** Numbers ids beside the training thread. It starts when it first gets enough of them. */
 export class NumberingThread {

@@ -47,4 +47,4 @@ export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { compileTraining, type TrainingStep } from "./training-step.js";
 export { isWithin } from "./wiring.js";
-export { NumberingThread, type UnknownCounts } from "./distinct-ids.js";
+export { MIN_THREADED_IDS, NumberingThread, type UnknownCounts } from "./distinct-ids.js";

@@ -12,7 +12,6 @@ import {
   LocalUpdater,
   modes,
   type ProcessGroup,
-  type Tables,
 } from "../pserver/index.js";
 import { AsyncSteps } from "./async-steps.js";
 import { type ClusterContext, GROUP_OF_ONE } from "./context.js";
@@ -22,7 +21,7 @@ import { assignSlices, type DataPlan, sharedPlan, type SliceAssignment, stepRows
 import type { Replica } from "./process.js";
 import { ProgressiveValidation } from "./progressive-validation.js";
 import { RecoveryReporter } from "./recovery-state.js";
-import { PrefetchingLoader } from "./slice-loader.js";
+import { createLoader } from "./slice-loader.js";
 import { isSplit, planSplitPass } from "./split.js";
 import { Steps } from "./steps.js";
 import { StreamPlan } from "./stream-plan.js";
@@ -103,9 +102,7 @@ export async function createSteps(replica: Replica, cluster: ClusterContext): Pr
   const updater = await (isAlone ? LocalUpdater.create(step, settings) : mode.createUpdater(cluster, step, settings));
   if (updater instanceof AsyncRemoteUpdater)
     return new AsyncSteps(updater, { ...config, group: GROUP_OF_ONE }, replica, step);
-  const tables: Tables = updater.tables;
-  const prefetches = tables.prefetch && step.lookups.length > 0 && assignment.rank < assignment.slices;
-  const loader = prefetches ? new PrefetchingLoader(replica, plan, step, tables) : undefined;
+  const loader = assignment.rank < assignment.slices ? createLoader(replica, plan, step, updater.tables) : undefined;
   return new GradientSteps(
     updater,
     config,

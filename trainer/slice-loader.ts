@@ -1,15 +1,15 @@
-// Gathers the rows of a trainer's slices. With tables on servers, it also pulls each slice's rows of those while the
-// slice before is pushed and applied.
+// Gathers the rows of a trainer's slices. Large slices are gathered, and their ids numbered, by other threads while the
+// slice before is computed. With tables on servers, each slice's rows of those are pulled while the one before is pushed.
 
 import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
-import { BatchBuffer, type Rows } from "../data/index.js";
-import { type Batch, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
+import { BatchBuffer, GatheringThreads, type Rows } from "../data/index.js";
+import { type Batch, MIN_THREADED_IDS, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
 import { plateauPatienceOf } from "../job/index.js";
 import { subarrayOf, type TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
 import { inBackground } from "../util/index.js";
-import type { BatchCut, DataPlan } from "./pass-plan.js";
+import type { DataPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 
 export interface Slice {
@@ -30,22 +30,42 @@ export interface LoadedBatch<Slices = Iterable<Slice> | AsyncIterable<Slice>> {
   readonly slices: Slices;
 }
 
-export class SliceLoader {
-  readonly #buffers: BatchBuffer[];
-  #filled = 0;
+/** A GPU's trainer has a slice gathered by other threads if that takes as long as copying this much: half a millisecond. */
+const MIN_THREADED_BYTES = 1 << 22;
+/** Finding a shuffled row of at least a cache line takes as long as copying this much. */
+const [BYTES_PER_ROW, CACHE_LINE] = [1 << 10, 64];
 
-  /** Slices take turns in `buffers`. */
+/** For a trainer that takes every batch in order. Looking ahead costs each step some turns of the event loop. */
+export function createLoader(replica: Replica, plan: DataPlan, training: TrainingStep, tables: Tables): SliceLoader {
+  const { weights, lookups } = training;
+  const isLarge = (): boolean => {
+    const rowBytes = Math.max(CACHE_LINE, MIN_THREADED_BYTES / plan.capacity - BYTES_PER_ROW);
+    const gathers = !weights.device.hostView && plan.dataset.shareIfRowsTake?.(rowBytes);
+    return gathers || lookups.some(({ groups, rows }) => !groups && rows.shape[0] >= MIN_THREADED_IDS);
+  };
+  const looksAhead = (!plan.isStream && isLarge()) || (tables.prefetch && lookups.length > 0);
+  return looksAhead ? new PrefetchingLoader(replica, plan, training, tables) : new SliceLoader(replica, plan);
+}
+
+/** A batch's rows, as indices into `source`, before any is copied. */
+interface PickedBatch extends LoadedBatch<readonly (Omit<Slice, "rows"> & { readonly picked: Uint32Array })[]> {
+  readonly source: Rows;
+}
+
+export class SliceLoader {
+  readonly #buffer: BatchBuffer;
+
   constructor(
     protected readonly replica: Replica,
     protected readonly plan: DataPlan,
-    buffers = 1,
   ) {
-    this.#buffers = Array.from({ length: buffers }, () => new BatchBuffer(plan.capacity));
+    this.#buffer = new BatchBuffer(plan.capacity);
   }
 
   /** The position's pass seeds the shuffle. */
-  load(position: Position): Promise<LoadedBatch> {
-    return this.pick(position);
+  async load(position: Position): Promise<LoadedBatch> {
+    const batch = await this.pick(position);
+    return { ...batch, slices: this.#filledSlices(batch) };
   }
 
   /** To be called when a slice has run, and before its gradient is taken. */
@@ -54,7 +74,7 @@ export class SliceLoader {
   /** Resolves when nothing is under way. */
   async settle(): Promise<void> {}
 
-  protected async pick({ pass, batch }: Position): Promise<LoadedBatch<Iterable<Slice>>> {
+  protected async pick({ pass, batch }: Position): Promise<PickedBatch> {
     const { job, network } = this.replica;
     const { first, end, batchRows, slices } = this.plan.cut(batch);
     const { source, rows } = await this.plan.dataset.pick(
@@ -65,27 +85,28 @@ export class SliceLoader {
     return {
       batchRows,
       totals: network.weighsRows ? network.totals(source.values, rows) : undefined,
-      slices: this.#filledSlices(slices, source, rows),
+      source,
+      slices: slices.map(({ rows: span, ...slice }) => ({ ...slice, picked: subarrayOf(rows, 1, span) })),
     };
   }
 
-  *#filledSlices(slices: BatchCut["slices"], source: Rows, rows: Uint32Array): Generator<Slice> {
-    for (const { slice, firstRow, rows: span } of slices) {
-      const buffer = this.#buffers[this.#filled++ % this.#buffers.length];
-      yield { slice, firstRow, rows: buffer.fill(source, subarrayOf(rows, 1, span)) };
-    }
+  *#filledSlices({ source, slices }: PickedBatch): Generator<Slice> {
+    for (const { picked, ...slice } of slices) yield { ...slice, rows: this.#buffer.fill(source, picked) };
   }
 }
 
 interface PreparedSlice extends Slice {
   readonly position: Position;
-  readonly batch: LoadedBatch;
+  readonly batch: PickedBatch;
   readonly lookups: readonly TableLookup[];
 }
 
-/** For a trainer that has slices, and takes every batch in order. A failure shows when its slice is needed. */
+/** For a trainer that has slices. A failure shows when its slice is needed. */
 export class PrefetchingLoader extends SliceLoader {
-  readonly #thread = new NumberingThread();
+  readonly #gathering = new GatheringThreads();
+  readonly #numbering = new NumberingThread();
+  /** Slices take turns in these. */
+  readonly #buffers: BatchBuffer[];
   #source?: AsyncGenerator<PreparedSlice, undefined>;
   /** The slice in use, or about to be, and the one after it, of which a stream's pass has none at its end. */
   readonly #queue: Promise<PreparedSlice | undefined>[] = [];
@@ -99,8 +120,10 @@ export class PrefetchingLoader extends SliceLoader {
     private readonly training: TrainingStep,
     private readonly tables: Tables,
   ) {
-    super(replica, plan, 2);
-    replica.onClose(() => this.#thread.close());
+    super(replica, plan);
+    this.#buffers = [new BatchBuffer(plan.capacity), new BatchBuffer(plan.capacity)];
+    replica.onClose(() => this.#gathering.close());
+    replica.onClose(() => this.#numbering.close());
   }
 
   override async load(position: Position): Promise<LoadedBatch> {
@@ -116,6 +139,7 @@ export class PrefetchingLoader extends SliceLoader {
 
   /** The slice that has run needs its lookups' rows no longer. */
   override onSliceRun(): void {
+    if (!this.tables.prefetch) return;
     const { pass, plateaus } = this.#position;
     const pull = async (next?: PreparedSlice): Promise<boolean> => {
       if (!next) return false;
@@ -137,7 +161,8 @@ export class PrefetchingLoader extends SliceLoader {
       const [slice, isPulled] = await Promise.all([this.#queue[0], this.#pulled]);
       yield { ...slice!, isPulled };
       void this.#queue.shift();
-      this.#fillQueue();
+      // Servers have the slice's keys by now, but a trainer's own tables read those of its last slice until the step ends.
+      if (this.tables.prefetch || taken + 1 < count) this.#fillQueue();
     }
   }
 
@@ -148,10 +173,11 @@ export class PrefetchingLoader extends SliceLoader {
   async *#prepareFrom(position: Position): AsyncGenerator<PreparedSlice, undefined> {
     for (;;) {
       const batch = await this.pick(position);
-      for (const slice of batch.slices) {
-        yield { ...slice, position, batch, lookups: await this.training.prepare(slice.rows, this.#thread) };
-        // The step's own calls go out first.
-        await setImmediate();
+      for (const { picked, ...slice } of batch.slices) {
+        const rows = await this.#buffers.reverse()[0].fillOn(this.#gathering, batch.source, picked);
+        yield { ...slice, rows, position, batch, lookups: await this.training.prepare(rows, this.#numbering) };
+        // The step's own calls to the servers go out first.
+        if (this.tables.prefetch) await setImmediate();
       }
       const { step, pass } = position;
       const isLast = position.batch + 1 === this.plan.batches;

@@ -1,10 +1,11 @@
 // A dataset: encoded rows that a trainer can take in any pass's order, wherever they lie.
 
 import { crc32 } from "node:zlib";
-import { Random } from "../../compute/index.js";
+import { Random, sumOf } from "../../compute/index.js";
 import { longestIn } from "../../gradientmachine/index.js";
-import { rowOrder } from "../rows.js";
-import type { Rows } from "../store.js";
+import { asBytes, copyInto, isShared } from "../../util/index.js";
+import { rowOrder, sharedZerosLike } from "../rows.js";
+import type { Rows, Values } from "../store.js";
 
 /** The shuffle of one pass, or `undefined` for the order of the files. */
 export type Order = { readonly seed: number; readonly pass: number } | undefined;
@@ -25,6 +26,11 @@ export interface Dataset {
   pick(order: Order, first: number, end: number): Promise<PickedRows>;
   /** All rows, in the order of the files. Each piece is valid until the next is asked for. */
   pieces(): AsyncIterable<Rows>;
+  /**
+   * Moves the inputs that are no sequences to shared memory, where `GatheringThreads` can read them, if a row of those
+   * takes at least `bytes`. Returns whether it does.
+   */
+  shareIfRowsTake?(bytes: number): boolean;
   close(): Promise<void>;
 }
 
@@ -67,6 +73,17 @@ export class MemoryDataset implements Dataset {
 
   async *pieces(): AsyncGenerator<Rows> {
     if (this.count > 0) yield this.source;
+  }
+
+  shareIfRowsTake(bytes: number): boolean {
+    const { values, count } = this.source;
+    const inputs = Object.entries(values).filter((entry): entry is [string, Values] => !("starts" in entry[1]));
+    if (sumOf(inputs.map(([, input]) => input.byteLength)) < bytes * count) return false;
+    for (const [name, input] of inputs.filter(([, one]) => !isShared(one))) {
+      values[name] = sharedZerosLike(input, input.length);
+      copyInto(asBytes(values[name]), asBytes(input));
+    }
+    return true;
   }
 
   async close(): Promise<void> {}
