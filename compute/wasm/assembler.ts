@@ -2,35 +2,20 @@
 
 import compile from "watr/compile";
 import { withV8Flag } from "../../util/index.js";
-import { get, int, set, splat, splatWord } from "./wat.js";
+import { exponential } from "./exponential.js";
+import { get, int, polynomial, set, splat, splatWord } from "./wat.js";
 
 /** A Wasm memory cannot pass 4 GiB. */
 export const MAX_PAGES = 65536;
 export const PAGE_BYTES = 65536;
 
-/** Horner's rule, from the highest coefficient. */
-const polynomial = (x: string, coefficients: readonly number[]): string =>
-  coefficients.map(splat).reduce((tail, next) => `(f32x4.add (f32x4.mul ${tail} ${x}) ${next})`);
-
 const x = get("x");
 const n = get("n");
-const powerOfTwo = (exponent: string): string => `(i32x4.shl (i32x4.add ${exponent} ${splatWord(127)}) ${int(23)})`;
-const LN2_HIGH = 0.693359375;
-const LN2_LOW = Math.LN2 - LN2_HIGH;
 const mixWord = (shift: number, factor: number): string =>
   set("x", `(i32x4.mul (v128.xor ${x} (i32x4.shr_u ${x} ${int(shift)})) ${splatWord(factor)})`);
 
 const FUNCTIONS = {
-  // e^x = 2^n · e^r with |r| ≤ ln(2)/2. The power is applied in halves, so that it overflows and underflows as e^x does.
-  exp: `(func $exp (param $x v128) (result v128) (local $n v128) (local $half v128)
-    ${set("x", `(f32x4.pmax (f32x4.pmin ${x} ${splat(90)}) ${splat(-105)})`)}
-    ${set("n", `(f32x4.nearest (f32x4.mul ${x} ${splat(Math.LOG2E)}))`)}
-    ${set("x", `(f32x4.sub (f32x4.sub ${x} (f32x4.mul ${n} ${splat(LN2_HIGH)})) (f32x4.mul ${n} ${splat(LN2_LOW)}))`)}
-    ${set("n", `(i32x4.trunc_sat_f32x4_s ${n})`)}
-    ${set("half", `(i32x4.shr_s ${n} ${int(1)})`)}
-    (f32x4.mul
-      (f32x4.mul ${polynomial(x, [1 / 5040, 1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1])} ${powerOfTwo(get("half"))})
-      ${powerOfTwo(`(i32x4.sub ${n} ${get("half")})`)}))`,
+  exp: `(func $exp (param $x v128) (result v128) (local $n v128) (local $r v128) ${exponential(x, splat, "n", "r")})`,
 
   // x = 2^n · m with m in [√½, √2), and log m = 2·atanh(s) with s = (m − 1)/(m + 1).
   log: `(func $log (param $x v128) (result v128) (local $n v128) (local $s v128) (local $z v128) (local $subnormal v128)

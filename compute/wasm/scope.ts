@@ -7,6 +7,7 @@ import { bytesPerElement, identities, type Operation } from "../graph/operations
 import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { DEPTH, passesOf, SEGMENT, spansDepth, type Store, valuesOf } from "../lowering/kernel.js";
+import { exponential } from "./exponential.js";
 import { advance, get, int, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
@@ -19,7 +20,10 @@ const conditions = {
   isFinite: (a) => `(f32x4.lt (f32x4.abs ${a}) ${splatWord(0x7f800000)})`,
 } satisfies Partial<Record<Operation, (a: string, b: string) => string>>;
 
-const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a: string, b: string) => string> = {
+const formulas: Record<
+  Exclude<Operation, keyof typeof conditions | "where" | "exp">,
+  (a: string, b: string) => string
+> = {
   add: (a, b) => `(f32x4.add ${a} ${b})`,
   sub: (a, b) => `(f32x4.sub ${a} ${b})`,
   mul: (a, b) => `(f32x4.mul ${a} ${b})`,
@@ -27,7 +31,6 @@ const formulas: Record<Exclude<Operation, keyof typeof conditions | "where">, (a
   max: (a, b) => `(f32x4.pmax ${a} ${b})`,
   abs: (a) => `(f32x4.abs ${a})`,
   floor: (a) => `(f32x4.floor ${a})`,
-  exp: (a) => `(call $exp ${a})`,
   log: (a) => `(call $log ${a})`,
   sqrt: (a) => `(f32x4.sqrt ${a})`,
   toHalf: (a) => `(call $toHalf ${a})`,
@@ -85,6 +88,8 @@ export class Scope {
   readonly #values = new Map<Expression, string>();
   /** The axis along which lanes differ, if any. */
   readonly #lanes: string | undefined;
+  /** Two locals for the steps of an exponential. The same text then stands for the same value. */
+  #spare?: [string, string];
 
   constructor(
     private readonly context: FunctionContext,
@@ -235,9 +240,18 @@ export class Scope {
         if (isCondition(operation)) return `(v128.and ${this.#mask(expression)} ${splat(1)})`;
         if (operation === "where") return this.#select(operands);
         const [a, b] = operands.map((operand) => this.#value(operand));
-        return formulas[operation](a, b);
+        return operation === "exp" ? this.#exponential(a) : formulas[operation](a, b);
       }
     }
+  }
+
+  #exponential(x: string): string {
+    const outermost = this.#owner(new Set());
+    return exponential(
+      x,
+      (value) => outermost.#name("v128", splat(value)),
+      ...(this.#spare ??= [this.#local("v128"), this.#local("v128")]),
+    );
   }
 
   #select([condition, a, b]: readonly Expression[]): string {

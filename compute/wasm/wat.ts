@@ -23,3 +23,7 @@ export const shuffle = (a: string, b: string, lanes: readonly number[]): string 
 
 /** The four bf16 in the low half of a vector, as f32. */
 export const widenBf16 = (halves: string): string => `(i32x4.shl (i32x4.extend_low_i16x8_u ${halves}) ${int(16)})`;
+
+/** Horner's rule, from the highest coefficient. `constant` gives a vector of one number. */
+export const polynomial = (x: string, coefficients: readonly number[], constant = splat): string =>
+  coefficients.map((value) => constant(value)).reduce((tail, next) => `(f32x4.add (f32x4.mul ${tail} ${x}) ${next})`);
