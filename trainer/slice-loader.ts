@@ -33,7 +33,8 @@ export interface LoadedBatch<Slices = Iterable<Slice> | AsyncIterable<Slice>> {
 /** A GPU's trainer has a slice gathered by other threads if that takes as long as copying this much: half a millisecond. */
 const MIN_THREADED_BYTES = 1 << 22;
 /** Finding a shuffled row of at least a cache line takes as long as copying this much. */
-const [BYTES_PER_ROW, CACHE_LINE] = [1 << 10, 64];
+const BYTES_PER_ROW = 1 << 10;
+const CACHE_LINE = 64;
 
 /** For a trainer that takes every batch in order. Looking ahead costs each step some turns of the event loop. */
 export function createLoader(replica: Replica, plan: DataPlan, training: TrainingStep, tables: Tables): SliceLoader {

@@ -14,7 +14,8 @@ import type { OrderedGraph } from "./ordered-graph.js";
 /** A row's largest value is scaled to between this and twice this. Values down to 2⁻¹⁷ of it then keep all their bits. */
 const PEAK = 2 ** 13;
 /** Between these, a scale and its inverse are both normal numbers. */
-const [LEAST_POWER, GREATEST_POWER] = [2 ** -112, 2 ** 126];
+const LEAST_POWER = 2 ** -112;
+const GREATEST_POWER = 2 ** 126;
 
 /** Replaces the matmuls that `target` expects to be faster so. */
 export function emulateF32(graph: OrderedGraph, target: Target): OrderedGraph {

@@ -10,7 +10,8 @@ const epsilon = z.number().positive().default(1e-5).describe("Added to the varia
 
 /** Up to this many values of a channel are one run. More are cut into runs that stay in a cache between two passes. */
 const ONE_RUN = 1024;
-const [SHORTEST_RUN, LONGEST_RUN] = [32, 256];
+const SHORTEST_RUN = 32;
+const LONGEST_RUN = 256;
 
 /**
  * Each channel's mean and variance over the `samples` places that are valid. Every run is centred on its own mean, and
