@@ -4,7 +4,7 @@
 import { setImmediate } from "node:timers/promises";
 import { Random } from "../compute/index.js";
 import { mapAhead } from "../data/index.js";
-import type { Entries } from "../embedding/index.js";
+import { copyItem, type Entries } from "../embedding/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine, TableSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
@@ -161,14 +161,14 @@ export async function loadTable(
       const rows = new Float32Array(span.size * width);
       let start = 0;
       for (const [vector, size] of store.vectors) {
-        let values: Float32Array = new Float32Array(span.size * size);
+        let values: Float32Array = isKept(vector)
+          ? new Float32Array(await read(vector, "F32", size))
+          : new Float32Array(span.size * size);
         if (isKept(vector)) {
-          values = new Float32Array(await read(vector, "F32", size));
           if (vector === "weight") values = await applyPendingDecay(values, store.name, span.offset * size, source);
         } else if (vector === "weight") for (let i = 0; i < values.length; i++) values[i] = spec.initializer(random);
         else if (vector === "lastStep") values.fill(tableStep);
-        for (let row = 0; row < span.size; row++)
-          for (let j = 0; j < size; j++) rows[row * width + start + j] = values[row * size + j];
+        for (let row = 0; row < span.size; row++) copyItem(values, row * size, size, rows, row * width + start);
         start += size;
       }
       const entries = { ...rowNumberKeys(span) };
