@@ -34,7 +34,7 @@ function trainingSettings({ cluster: _cluster, init: _init, generate: _generate,
   return JSON.parse(JSON.stringify(settings, withoutRecompute)) as object;
 }
 
-/** Whether a block is recomputed in backward changes no result. */
+/** Whether a block is recomputed in backward changes at most the order of some sums. */
 const withoutRecompute = (_key: string, value: unknown): unknown =>
   isMapping(value) && value.type === "block" ? { ...value, recompute: undefined } : value;
 

@@ -30,17 +30,18 @@ export interface LoadedBatch<Slices = Iterable<Slice> | AsyncIterable<Slice>> {
   readonly slices: Slices;
 }
 
-/** A GPU's trainer has a slice gathered by other threads if that takes as long as copying this much: half a millisecond. */
+/** A GPU's trainer has other threads gather a slice that costs as much as copying this many bytes: half a millisecond. */
 const MIN_THREADED_BYTES = 1 << 22;
-/** Finding a shuffled row of at least a cache line takes as long as copying this much. */
-const BYTES_PER_ROW = 1 << 10;
-const CACHE_LINE = 64;
+/** What the cache misses of a shuffled row cost, in bytes copied. */
+const ROW_COST_BYTES = 1 << 10;
+/** Shorter rows are gathered too quickly to repay a thread. */
+const MIN_ROW_BYTES = 64;
 
 /** For a trainer that takes every batch in order. Looking ahead costs each step some turns of the event loop. */
 export function createLoader(replica: Replica, plan: DataPlan, training: TrainingStep, tables: Tables): SliceLoader {
   const { weights, lookups } = training;
   const isLarge = (): boolean => {
-    const rowBytes = Math.max(CACHE_LINE, MIN_THREADED_BYTES / plan.capacity - BYTES_PER_ROW);
+    const rowBytes = Math.max(MIN_ROW_BYTES, MIN_THREADED_BYTES / plan.capacity - ROW_COST_BYTES);
     const gathers = !weights.device.hostView && plan.dataset.shareIfRowsTake?.(rowBytes);
     return gathers || lookups.some(({ groups, rows }) => !groups && rows.shape[0] >= MIN_THREADED_IDS);
   };

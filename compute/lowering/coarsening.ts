@@ -46,7 +46,7 @@ export function coarsenStencil(kernel: Kernel, { stencilPixels }: Target): Kerne
   return kernel;
 }
 
-/** Those of images count. A weight's or a channel's few values cost a kernel of `size` little. */
+/** Counts only loads that span over an eighth of `size`: a weight's or a channel's few values cost little. */
 function distinctLoads(stores: readonly Store[], size: number): number {
   const loads = loadsOf(valuesOf(stores)).filter(({ index }) => 8 * (index.max - index.min) > size);
   const buffers = loads.map(({ buffer }) => buffer);

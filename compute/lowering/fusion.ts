@@ -126,8 +126,9 @@ function areSiblings({ kernel, reads }: KernelReads, anchor: KernelReads): boole
 }
 
 /**
- * Whether each element of `kernel` reads, of the buffers in `writes`, only its own output or unwritten memory. An element's
- * one value is written while other threads may still be in its last pass, so no pass may read what will be overwritten so.
+ * Whether each element of `kernel` reads, of the buffers in `writes`, only its own output or unwritten memory. If the
+ * writes come first, such a read is inlined. If the kernel does, its passes may not read what a store of one value for
+ * the row overwrites, since that store may run while other threads are still in the last pass.
  */
 function isElementwise(kernel: Kernel, writes: readonly Access[], comesFirst: "writes" | "kernel"): boolean {
   const isApart = (read: Index, write: Index): boolean => {

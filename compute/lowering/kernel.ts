@@ -125,7 +125,7 @@ export interface Target {
    * The depths of a part with which an f32 matmul is both faster and about as exact when it is made of f16 ones, the
    * fastest first. `operandSize` counts the values that must first be split.
    */
-  emulatedChunks(shape: MatmulShape, operandSize: number): number[];
+  emulatedDepths(shape: MatmulShape, operandSize: number): number[];
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }

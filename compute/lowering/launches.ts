@@ -12,7 +12,7 @@ export type Launch = readonly Kernel[];
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
 const LOOK_BACK = 8;
 /** One that fills a temporary of this many bytes does not move ahead at all. */
-const HEAVY_BYTES = 1 << 27;
+const LARGE_BYTES = 1 << 27;
 
 interface Footprint {
   readonly kernel: Kernel;
@@ -25,10 +25,10 @@ export function groupLaunches(kernels: readonly Kernel[], target: Target): Launc
   const launches: Footprint[][] = [];
   const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
   for (const next of kernels.map(footprintOf)) {
-    const isHeavy = next.writes.some(
-      ({ buffer }) => !(buffer instanceof Variable) && byteLength(buffer) >= HEAVY_BYTES,
+    const isLarge = next.writes.some(
+      ({ buffer }) => !(buffer instanceof Variable) && byteLength(buffer) >= LARGE_BYTES,
     );
-    const recent = launches.slice(isHeavy ? -1 : -LOOK_BACK);
+    const recent = launches.slice(isLarge ? -1 : -LOOK_BACK);
     const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
     const existing = open.find(
       (launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])),

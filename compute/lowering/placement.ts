@@ -39,16 +39,27 @@ export function placeInMemory(order: readonly Tensor[], results: readonly Tensor
   return stored;
 }
 
-/** Stores none of a fused primitive's weights, but all that they read for each row or column, which many pairs share. */
-function inlineWeights(weights: Tensor, stored: Set<Tensor>): void {
+/** Whether a part of some weights is a value for each row or column, which many pairs share, or is in memory anyway. */
+const isReadBy = (weights: Tensor, { primitive: { kind }, size }: Tensor): boolean =>
+  !["view", "constant", "iota"].includes(kind) &&
+  (size < weights.size || (kind !== "matmul" && kind !== "elementwise"));
+
+/** The formula of a fused primitive's weights, down to its scores, to what it reads, and to views that are `stored`. */
+export function partsOfWeights(weights: Tensor, stored?: ReadonlySet<Tensor>): Tensor[] {
   const parts = new Set([weights]);
   for (const part of parts) {
     const { kind } = part.primitive;
-    if (kind === "constant" || kind === "iota" || kind === "variable") continue;
-    if (kind !== "view" && (part.size < weights.size || (kind !== "matmul" && kind !== "elementwise")))
-      stored.add(part);
-    else if (kind !== "view") stored.delete(part);
-    if (kind !== "matmul" && !stored.has(part)) for (const input of part.inputs) parts.add(input);
+    if (kind === "matmul" || isReadBy(weights, part) || (kind === "view" && stored?.has(part))) continue;
+    for (const input of part.inputs) parts.add(input);
+  }
+  return [...parts];
+}
+
+/** Stores none of a fused primitive's weights, but all that they read. */
+function inlineWeights(weights: Tensor, stored: Set<Tensor>): void {
+  for (const part of partsOfWeights(weights, stored)) {
+    if (isReadBy(weights, part)) stored.add(part);
+    else if (["matmul", "elementwise"].includes(part.primitive.kind)) stored.delete(part);
   }
 }
 

@@ -28,8 +28,8 @@ const inF16 = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: 
 
 const isMatmul = ({ primitive: { kind } }: Tensor): boolean => kind === "matmul" || kind === "fusedMatmul";
 
-const f16ChunkOf = ({ primitive }: Tensor): number | undefined =>
-  primitive.kind === "matmul" ? primitive.f16Chunk : undefined;
+const f16PartDepthOf = ({ primitive }: Tensor): number | undefined =>
+  primitive.kind === "matmul" ? primitive.f16PartDepth : undefined;
 
 /** A matmul with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
 const FEW_ROWS = 256;
@@ -105,7 +105,7 @@ export class Translation {
   }
 
   #precisionOf(matmul: Tensor): Precision {
-    return f16ChunkOf(matmul) ? "mixed" : this.precision;
+    return f16PartDepthOf(matmul) ? "mixed" : this.precision;
   }
 
   #locate(tensor: Tensor): { buffer: Buffer; offset: number } {
@@ -143,7 +143,7 @@ export class Translation {
       this.#operand(matrix, precision, [n, m][i], output.loop, i === 1),
     );
     const shape = { batch: output.size / (m * n), m, n, k };
-    const chunk = f16ChunkOf(matmul) ?? this.target.matmulChunk(shape, precision);
+    const chunk = f16PartDepthOf(matmul) ?? this.target.matmulChunk(shape, precision);
     const kernel = {
       kind: "matmul",
       ...shape,

@@ -34,7 +34,7 @@ export const TARGET: Target = {
   stencilPixels: [],
   canShare: () => false,
   matmulChunk,
-  emulatedChunks: () => [],
+  emulatedDepths: () => [],
   reductionChunk,
 };
 

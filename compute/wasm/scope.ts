@@ -88,7 +88,7 @@ export class Scope {
   readonly #values = new Map<Expression, string>();
   /** The axis along which lanes differ, if any. */
   readonly #lanes: string | undefined;
-  /** Two locals for the steps of an exponential. The same text then stands for the same value. */
+  /** Two locals for the steps of an exponential. They are reused, so that `#name` sees equal exponentials as equal text. */
   #spare?: [string, string];
 
   constructor(

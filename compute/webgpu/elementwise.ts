@@ -140,7 +140,7 @@ function combine(totals: readonly Total[], members: number, neighbour: number): 
 }`;
 }
 
-/** Gives every member the first one's totals. A tree never uses the first one's place, so the next may begin at once. */
+/** Gives every member the totals of member 0. The tree never writes that one's slot, so the next pass needs no barrier before it. */
 const broadcast = (totals: readonly Total[], neighbour: number): string => `if (member == 0u) { ${publish(totals)} }
 workgroupBarrier();
 ${eachTotal(totals, `thread - member * ${neighbour}u`, ({ name }, slot) => `${name} = bitcast<f32>(${slot});`)}`;

@@ -58,7 +58,7 @@ function isLarge(kernel: Kernel): boolean {
 const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDepth);
 
 /** The depth of most subgroup tiles. A part that ends within a tile must mask every load. */
-const CHUNK_UNIT = 64;
+const DEPTH_UNIT = 64;
 
 /** A matmul is emulated only if that should take less than this share of its time, since the model is not exact. */
 const EMULATED_SHARE = 0.85;
@@ -118,14 +118,14 @@ export class Schedule implements Target {
     return minBy(plans, ({ cost }) => cost).chunk;
   }
 
-  emulatedChunks(shape: MatmulShape, operandSize: number): number[] {
+  emulatedDepths(shape: MatmulShape, operandSize: number): number[] {
     if (!this.emulates) return [];
     const plainChunk = this.matmulChunk(shape, "f32");
     const allowed = EMULATED_SHARE * this.#microseconds(shape, "f32", plainChunk) - microsecondsToSplit(operandSize);
     if (allowed <= 0) return [];
-    const plans = range(Math.floor(Math.min(roundUp(shape.k, CHUNK_UNIT), exactDepth(plainChunk)) / CHUNK_UNIT)).map(
+    const plans = range(Math.floor(Math.min(roundUp(shape.k, DEPTH_UNIT), exactDepth(plainChunk)) / DEPTH_UNIT)).map(
       (i) => {
-        const chunk = CHUNK_UNIT * (i + 1);
+        const chunk = DEPTH_UNIT * (i + 1);
         const cost = this.#microseconds({ ...shape, k: TERMS * roundUp(shape.k, chunk) }, "mixed", TERMS * chunk);
         return { chunk, cost };
       },

@@ -73,5 +73,5 @@ export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed
   return ceilDiv(chunk, tile.depth) * (first + (waves - 1) * other) + waves * epilogue + split;
 }
 
-/** Scaling and splitting an emulated matmul's operands: four dispatches, and 12 bytes for each value at 3 TB/s. */
-export const microsecondsToSplit = (values: number): number => 4 * SPLIT_MICROSECONDS + 4e-6 * values;
+/** Scaling and splitting an emulated matmul's operands: five dispatches, and 12 or 16 bytes for each value at 3 TB/s. */
+export const microsecondsToSplit = (values: number): number => 5 * SPLIT_MICROSECONDS + 4.5e-6 * values;

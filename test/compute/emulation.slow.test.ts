@@ -10,8 +10,8 @@ describeOn("webgpu", "an emulated matmul", (device) => {
   /** Makes the device emulate every matmul that it can, in parts of `chunk`. Returns those of `outputs` that it does. */
   function emulate(chunk: number, outputs: t.Tensor[]) {
     const { target } = device() as any;
-    target.emulatedChunks = () => [chunk];
-    onTestFinished(() => void delete target.emulatedChunks);
+    target.emulatedDepths = () => [chunk];
+    onTestFinished(() => void delete target.emulatedDepths);
     const assignments = outputs.map((output) => t.assign(input(...output.shape), output));
     return lower(assignments, target, "f32")
       .flat()
@@ -33,12 +33,15 @@ describeOn("webgpu", "an emulated matmul", (device) => {
     };
   }
 
-  const SCALES: Record<string, [a: (row: number, step: number) => number, b: (row: number) => number]> = {
+  const SCALES: Record<string, [a: (row: number, step: number) => number, b: (row: number, step: number) => number]> = {
     "normal numbers": [() => 1, () => 1],
     "tiny gradients": [() => 1e-30, () => 1e-3],
     "the largest by the smallest": [() => 5e37, () => 1e-36],
     "rows far apart": [(row) => 10 ** (4 * row - 32), (row) => 10 ** (row % 5)],
     "steps far apart": [(_, step) => 10 ** -(step % 9), () => 1],
+    "a huge feature with a tiny weight": [(_, step) => (step === 5 ? 1e20 : 1), (_, step) => (step === 5 ? 1e-20 : 1)],
+    "a tiny feature with a huge weight": [(_, step) => (step === 5 ? 1e-20 : 1), (_, step) => (step === 5 ? 1e20 : 1)],
+    "a huge feature with no weight": [(_, step) => (step === 5 ? 1e30 : 1), (_, step) => Number(step !== 5)],
     "rows of zeros": [(row) => row % 2, () => 1],
   };
 
@@ -71,6 +74,15 @@ describeOn("webgpu", "an emulated matmul", (device) => {
     const found = await emulated(ones.with(3, Infinity).with(k + 5, NaN), ones);
     expect([...found.subarray(0, 2 * SIDE)].filter(Number.isFinite)).toEqual([]);
     expect(new Set(found.subarray(2 * SIDE))).toEqual(new Set([k]));
+  });
+
+  test("leaves the scores of fused attention as they are", () => {
+    const heads = t.range(3).map(() => input(2, 256, 64));
+    const y = t.fusedAttention(heads[0], heads[1], heads[2], { keyMask: input(2, 1, 256) });
+    expect(emulate(64, [y, ...t.gradients(y, heads)])).toEqual([]);
+    const { target } = device() as any;
+    const kernels = lower([t.assign(input(...y.shape), y)], target, "f32").flat();
+    expect(kernels.filter(({ kind }) => kind === "attention")).toMatchObject([{ k: 64 }, { k: 64 }]);
   });
 
   test("gives a convolution, its filters' gradient, and a matmul of transposed primes", async ({ skip }) => {

@@ -18,7 +18,7 @@ const target: Target = {
   stencilPixels: [4],
   canShare: () => false,
   matmulChunk: ({ k }) => k,
-  emulatedChunks: () => [],
+  emulatedDepths: () => [],
   reductionChunk: (_, depth) => depth,
 };
 
