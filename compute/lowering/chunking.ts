@@ -25,9 +25,7 @@ export function chunkLargeMatmuls(graph: OrderedGraph, maxSize: number): Ordered
       if (!separable) continue;
       const count = ceilDiv(pieces, Math.floor((maxSize * pieces) / matmul.size));
       const each = ceilDiv(pieces, count);
-      const chunks = range(count).map(
-        (i) => new Chunk(separable, i * each, Math.min(each, pieces - i * each), maxSize),
-      );
+      const chunks = range(count).map((i) => new Chunk(separable, i * each, Math.min(each, pieces - i * each)));
       return chunkLargeMatmuls(inChunks(graph, separable, chunks), maxSize);
     }
   }
@@ -64,7 +62,6 @@ class Chunk {
     private readonly separable: Separable,
     private readonly first: number,
     private readonly count: number,
-    private readonly maxSize: number,
   ) {}
 
   /** This chunk's part of a tensor that is cut, or its partial sum or maximum. */
@@ -73,13 +70,12 @@ class Chunk {
     return cut.axis === undefined ? this.#compute(tensor, cut, copyOf) : this.#partOf(tensor, cut.axis, copyOf);
   }
 
-  /** A large input from elsewhere, such as a second matmul or a one-hot label, is also made a chunk at a time. */
   #partOf(tensor: Tensor, axis: number, copyOf: CopyOf): Tensor {
-    const { pieces, cuts } = this.separable;
+    const { pieces, cuts, feeders } = this.separable;
     const known = this.#parts.get(tensor) ?? this.#parts.set(tensor, []).get(tensor)!;
     if (known[axis]) return known[axis];
     const run = tensor.shape[axis] / pieces;
-    const inputAxes = cuts.has(tensor) || tensor.size > this.maxSize ? inputAxesOf(tensor, axis, pieces) : undefined;
+    const inputAxes = cuts.has(tensor) || feeders.has(tensor) ? inputAxesOf(tensor, axis, pieces) : undefined;
     return (known[axis] = inputAxes
       ? this.#compute(tensor, { axis, inputAxes }, copyOf)
       : labelled(tensor.label, () => slice(copyOf(tensor), axis, this.first * run, this.count * run)));

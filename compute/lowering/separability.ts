@@ -58,6 +58,8 @@ export interface Separable {
   readonly cuts: ReadonlyMap<Tensor, Cut>;
   /** Those of the cut tensors that others need whole. */
   readonly outputs: readonly Tensor[];
+  /** Large tensors that only the cut ones read, such as a second matmul or a one-hot label. They may be cut too. */
+  readonly feeders: ReadonlySet<Tensor>;
 }
 
 /**
@@ -96,5 +98,17 @@ export function findSeparable(
     if (isLast) for (const waiting of [tensor, ...(tensor.loop?.body ?? [])]) later.add(waiting);
   }
   for (const result of graph.results) if (cuts.has(result)) outputs.add(result);
-  return [...outputs].some(isTooLarge) ? undefined : { pieces, cuts, outputs: [...outputs] };
+  if ([...outputs].some(isTooLarge)) return undefined;
+  return { pieces, cuts, outputs: [...outputs], feeders: findFeeders(cuts, graph, maxSize) };
+}
+
+function findFeeders(cuts: Separable["cuts"], graph: OrderedGraph, maxSize: number): Set<Tensor> {
+  const feeders = new Set<Tensor>();
+  const neededWhole = new Set(graph.results);
+  for (const tensor of graph.order.toReversed()) {
+    if (cuts.has(tensor)) continue;
+    if (tensor.size > maxSize && !tensor.loop && !neededWhole.has(tensor)) feeders.add(tensor);
+    else for (const input of graph.dependenciesOf(tensor)) neededWhole.add(input);
+  }
+  return feeders;
 }

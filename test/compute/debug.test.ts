@@ -39,7 +39,7 @@ describeOnDevices("SCULL_DEBUG", (device, kind) => {
       "0: matmul 3 × 40 × 5 (layer out)",
       "1: reduce 3 of 40 (layer out)",
     ]);
-    expect(launches[1]).toMatch(kind === "cpu" ? /^\(func [^]*call \$exp/m : /exp\([^]*^@compute/m);
+    expect(launches[1]).toMatch(kind === "cpu" ? /^\(func [^]*f32x4\.mul/m : /exp\([^]*^@compute/m);
   });
 
   test.for([undefined, "", "0"])("%s prints nothing", async (setting) => {

@@ -131,6 +131,19 @@ test("logits in chunks take the memory of one chunk, for any number of rows", as
   for (const rows of [1000, 1009]) expect(await chunksHeld(rows, 100_000)).toBeLessThan(3);
 });
 
+test("a large layer that backward needs whole is not computed again in chunks", () => {
+  const weights = t.range(3).map(() => input(64, 64));
+  const y = weights.reduce((x, w) => t.tanh(t.matmulNT(x, w)), input(1000, 64) as t.Tensor);
+  const loss = t.square(t.matmulNT(y, input(2, 64)));
+  const productsWith = (maxMatmulSize: number) =>
+    t.sumOf(
+      launchesOf(t.gradients(loss, weights), { maxMatmulSize })
+        .flat()
+        .map((kernel) => (kernel.kind === "matmul" ? kernel.m * kernel.n * kernel.k : 0)),
+    );
+  expect(productsWith(8000)).toBe(productsWith(Infinity));
+});
+
 test("padded copies are made again for backward, rather than kept", async () => {
   const weights = t.range(8).map(() => input(8, 8, 3, 3));
   const images = input(16, 16, 16, 8);
