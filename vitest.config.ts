@@ -1,7 +1,20 @@
 // Tests run against the built code in dist/, and many of them start real processes and WebGPU devices.
+import { statSync } from "node:fs";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const SLOW = "test/**/*.slow.test.ts";
+
+/** A file this short only runs a shared suite on one back end, and those suites are among the longest. */
+const WRAPPER_BYTES = 512;
+
+/** Vitest starts the largest files first, which would leave the wrappers to run alone at the end. */
+class WrappersFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const rank = ({ moduleId }: TestSpecification): number => Number(statSync(moduleId).size > WRAPPER_BYTES);
+    return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
+  }
+}
 
 // `npm test` leaves out the suites that take minutes; `npm run test:slow` runs just those.
 export default defineConfig(({ mode }) => ({
@@ -9,6 +22,7 @@ export default defineConfig(({ mode }) => ({
     include: [mode === "slow" ? SLOW : "test/**/*.test.ts"],
     exclude: mode === "slow" ? [] : [SLOW],
     maxWorkers: "100%",
+    sequence: { sequencer: WrappersFirst },
     globalSetup: ["test/support/find-programs.ts"],
     // Dawn is a native addon with state of its own, so each test file gets a process.
     pool: "forks",
