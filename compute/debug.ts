@@ -29,8 +29,9 @@ export function debugProgram(
     );
     const kernels = launches.map((launch, i) => {
       const { kind, description, layer } = summarize(launch);
-      const loop = launch[0].loop ? `, in a loop of ${launch[0].loop.steps} steps` : "";
-      return `\n## Launch ${i}: ${kind} ${description}${loop}${layer && ` (${layer})`}\n${indent(generate(launch, i))}`;
+      const [{ loop }] = launch;
+      const repeats = loop && !loop.persistentRows ? `, in a loop of ${loop.steps} steps` : "";
+      return `\n## Launch ${i}: ${kind} ${description}${repeats}${layer && ` (${layer})`}\n${indent(generate(launch, i))}`;
     });
     return ["## Graph", ...graph, ...writes, ...kernels].join("\n");
   });

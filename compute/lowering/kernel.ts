@@ -24,13 +24,18 @@ export interface Store extends Access {
   readonly value: Expression;
 }
 
+export interface KernelLoop extends Timeline {
+  /** Set if the loop is one launch, in which this many rows take all its steps, each at its own pace. */
+  readonly persistentRows?: number;
+}
+
 /** For each of `size` elements, a kernel evaluates all its stores' values and then writes them. */
 interface Elements {
   readonly label: string;
   readonly size: number;
   readonly stores: readonly Store[];
   /** Neighbouring kernels with the same loop run in turn for each of its steps. */
-  readonly loop?: Timeline;
+  readonly loop?: KernelLoop;
 }
 
 export interface MapKernel extends Elements {
@@ -126,6 +131,8 @@ export interface Target {
    * fastest first. `operandSize` counts the values that must first be split.
    */
   emulatedDepths(shape: MatmulShape, operandSize: number): number[];
+  /** The numbers of rows with which a loop's kernels would be faster as one launch, the fastest first. */
+  persistentRows(body: readonly Kernel[]): number[];
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }
@@ -249,6 +256,7 @@ export function contiguousRun(index: Index, axis: string, size: number): number 
 /** Whether a reduction's largest input is contiguous along the depth, rather than from one element to the next. */
 export function reducesAlongMemory(kernel: ReduceKernel): boolean {
   if (kernel.stores.some(spansDepth)) return true;
-  const loads = loadsOf(reductionsOf(kernel.stores)).toSorted((a, b) => b.buffer.size - a.buffer.size);
+  const sizeOf = ({ buffer, index, lookup }: Load): number => (lookup || index.axes.has(ELEMENT) ? buffer.size : 0);
+  const loads = loadsOf(reductionsOf(kernel.stores)).toSorted((a, b) => sizeOf(b) - sizeOf(a));
   return kernel.size === 1 || (loads.length > 0 && contiguousRun(loads[0].index, DEPTH, kernel.depth) > 1);
 }

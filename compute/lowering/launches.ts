@@ -6,7 +6,7 @@ import { type Buffer, byteLength } from "./expression.js";
 import { type Kernel, readsOf, type Store, storesTo, type Target } from "./kernel.js";
 import { overlap, type Region, regionOf } from "./region.js";
 
-/** Kernels that are started together. They all belong to one loop, or to none. */
+/** Kernels that are started together. They all belong to one loop, or to none. Only a persistent loop's depend on one another. */
 export type Launch = readonly Kernel[];
 
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
@@ -25,13 +25,18 @@ export function groupLaunches(kernels: readonly Kernel[], target: Target): Launc
   const launches: Footprint[][] = [];
   const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
   for (const next of kernels.map(footprintOf)) {
+    const { loop } = next.kernel;
+    if (loop?.persistentRows && launches.at(-1)?.[0].kernel.loop === loop) {
+      launches.at(-1)!.push(next);
+      continue;
+    }
     const isLarge = next.writes.some(
       ({ buffer }) => !(buffer instanceof Variable) && byteLength(buffer) >= LARGE_BYTES,
     );
     const recent = launches.slice(isLarge ? -1 : -LOOK_BACK);
     const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
     const existing = open.find(
-      (launch) => launch[0].kernel.loop === next.kernel.loop && target.canShare(kernelsOf([...launch, next])),
+      (launch) => launch[0].kernel.loop === loop && target.canShare(kernelsOf([...launch, next])),
     );
     if (existing) existing.push(next);
     else launches.push([next]);
@@ -53,7 +58,7 @@ const conflict = (a: Footprint, b: Footprint): boolean =>
 export function unrollLoops(launches: readonly Launch[]): { launch: number; time: number }[] {
   const loops = launches.map(([{ loop }]) => loop);
   return loops.flatMap((loop, first) => {
-    if (!loop) return [{ launch: first, time: 0 }];
+    if (!loop || loop.persistentRows) return [{ launch: first, time: 0 }];
     if (loops[first - 1] === loop) return [];
     const body = range(loops.length).filter((launch) => loops[launch] === loop);
     const times = loop.reverse ? range(loop.steps).toReversed() : range(loop.steps);

@@ -6,12 +6,13 @@ import { chunkLargeMatmuls } from "./chunking.js";
 import { coarsenStencil } from "./coarsening.js";
 import { emulateF32 } from "./emulation.js";
 import { fuse } from "./fusion.js";
-import type { Precision, Target } from "./kernel.js";
+import type { Kernel, Precision, Target } from "./kernel.js";
 import { groupLaunches, type Launch } from "./launches.js";
 import { OrderedGraph } from "./ordered-graph.js";
+import { persistent } from "./persistence.js";
 import { placeInMemory } from "./placement.js";
 import { recomputeIdle } from "./recomputation.js";
-import { rotateLoops } from "./rotation.js";
+import { rotated } from "./rotation.js";
 import { Translation } from "./translation.js";
 
 /**
@@ -31,5 +32,16 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const kernels = recomputeIdle(fuse(translation.kernels, target), target).map((kernel) =>
     coarsenStencil(kernel, target),
   );
-  return groupLaunches(target.isLaunchBound ? rotateLoops(kernels, target) : kernels, target);
+  return groupLaunches(target.isLaunchBound ? withFewerLaunches(kernels, target) : kernels, target);
+}
+
+/** Makes each loop one launch if it can, or else rotates it. */
+function withFewerLaunches(kernels: readonly Kernel[], target: Target): Kernel[] {
+  return kernels.flatMap((kernel, i) => {
+    const { loop } = kernel;
+    if (!loop) return [kernel];
+    if (kernels[i - 1]?.loop === loop) return [];
+    const body = kernels.filter((member) => member.loop === loop);
+    return persistent(body, target) ?? rotated(body, target) ?? body;
+  });
 }

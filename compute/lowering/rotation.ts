@@ -6,17 +6,8 @@ import type { Timeline } from "../graph/tensor.js";
 import { join, preservesOperands } from "./fusion.js";
 import { type Kernel, mapOperands, type Matrix, storesAt, type Target, TIME } from "./kernel.js";
 
-export function rotateLoops(kernels: readonly Kernel[], target: Target): Kernel[] {
-  return kernels.flatMap((kernel, i) => {
-    const { loop } = kernel;
-    if (!loop) return [kernel];
-    if (kernels[i - 1]?.loop === loop) return [];
-    const body = kernels.filter((member) => member.loop === loop);
-    return rotated(body, loop, target) ?? body;
-  });
-}
-
-function rotated([first, ...rest]: readonly Kernel[], loop: Timeline, target: Target): Kernel[] | undefined {
+export function rotated([first, ...rest]: readonly Kernel[], target: Target): Kernel[] | undefined {
+  const loop = first.loop!;
   if (loop.steps < 2 || first.kind !== "map" || rest.at(-1)?.kind !== "matmul") return undefined;
   const shorter = { steps: loop.steps - 1, reverse: loop.reverse };
   const inOrder = <T>(early: T, late: T): T[] => (loop.reverse ? [late, early] : [early, late]);

@@ -34,8 +34,10 @@ export function summarize(launch: Launch): KernelSummary {
   const isBackward = launch.some(({ label }) => label.endsWith(BACKWARD));
   const listed = (key: "layer" | "kind"): string =>
     [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
-  const summed = (key: "flops" | "bytes"): number => parts.reduce((sum, part) => sum + part[key], 0);
-  const description = parts.map((part) => part.description).join("; ");
+  const [{ loop }] = launch;
+  const steps = loop?.persistentRows ? loop.steps : 1;
+  const summed = (key: "flops" | "bytes"): number => steps * parts.reduce((sum, part) => sum + part[key], 0);
+  const description = (steps > 1 ? `${steps} steps of ` : "") + parts.map((part) => part.description).join("; ");
   return {
     layer: listed("layer"),
     isBackward,

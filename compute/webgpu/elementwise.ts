@@ -17,21 +17,28 @@ import {
 } from "../lowering/kernel.js";
 import type { MapKernel, ReduceKernel, Store } from "../lowering/kernel.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
-import { bindStores, Block, formula, lanesAt } from "./wgsl.js";
+import { type Bindings, bindStores, Block, formula, lanesAt } from "./wgsl.js";
 
 export const THREADS = 256;
 
 /** Below this many values, a kernel gains more from having many threads than from wide loads. */
 const VECTOR_SIZE = { map: 1 << 14, reduce: 1 << 19 };
 
-export function mapCode(shader: ShaderBuilder, kernel: MapKernel): KernelCode {
+/** The one workgroup that runs all of a kernel, in a persistent loop, and what the loop has bound. */
+export interface LoneWorkgroup {
+  readonly threads: number;
+  readonly bindings: Bindings;
+}
+
+export function mapCode(shader: ShaderBuilder, kernel: MapKernel, lone?: LoneWorkgroup): KernelCode {
+  const threads = lone?.threads ?? THREADS;
   const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const lanes = lanesAt(kernel.stores, Index.axis("item", count).times(width), width);
-  const block = new Block(bindStores(shader, kernel, [lanes]));
+  const block = new Block(bindStores(shader, kernel, [lanes], width === 4, lone?.bindings));
   block.store(lanes);
-  const body = `let item = group * ${THREADS}u + thread;\nif (item >= ${count}u) { return; }\n${block.toString()}`;
-  return { workgroups: ceilDiv(count, THREADS), threads: THREADS, scratch: 0, body };
+  const body = `let item = group * ${threads}u + thread;\nif (item >= ${count}u) { return; }\n${block.toString()}`;
+  return { workgroups: ceilDiv(count, threads), threads, scratch: 0, body };
 }
 
 /** The longest sum that is not split into parts. */
@@ -61,22 +68,23 @@ const depthRun = ({ stores, depth }: ReduceKernel): number =>
  * values at a time if they can: four steps of one element, or one step of four. A sum along memory has an order that
  * follows from its depth alone, so a block's norm is the same in a shard of any size.
  */
-export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel): KernelCode {
+export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel, lone?: LoneWorkgroup): KernelCode {
+  const threads = lone?.threads ?? THREADS;
   const alongMemory = reducesAlongMemory(kernel);
   const isWide =
     kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MAX_TOTALS;
   const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
-  const stride = alongMemory && depthRun(kernel) % 4 === 0 ? 4 : 1;
+  const stride = (alongMemory || (lone && width === 1)) && depthRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const depth = kernel.depth / stride;
   const stores = stride === 4 ? inFours(kernel.stores, kernel.depth) : kernel.stores;
   const lanes = lanesAt(stores, Index.axis("item", count).times(width), width);
 
-  const widest = alongMemory
-    ? THREADS
-    : THREADS / Math.min(count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8, nextPowerOfTwo(count));
-  const threadsPerOutput = Math.min(widest, nextPowerOfTwo(ceilDiv(depth, 4)));
-  const items = THREADS / threadsPerOutput;
+  // A lone workgroup takes as many items at once as it can, since each turn waits for memory anew.
+  const neighbours = alongMemory ? 1 : count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8;
+  const fewestItems = Math.min(lone ? threads : neighbours, nextPowerOfTwo(count));
+  const threadsPerOutput = Math.min(threads / fewestItems, nextPowerOfTwo(ceilDiv(depth, 4)));
+  const items = threads / threadsPerOutput;
   const [member, place, neighbour] = alongMemory
     ? [`thread % ${threadsPerOutput}u`, `thread / ${threadsPerOutput}u`, 1]
     : [`thread / ${items}u`, `thread % ${items}u`, items];
@@ -84,7 +92,7 @@ export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel): KernelC
   const singles = lanes.map((lane) => lane.filter((store) => !spansDepth(store)));
   const rows = lanesAt(lanes[0].filter(spansDepth), Index.axis(DEPTH, depth).times(stride), stride, DEPTH);
   const hasRows = rows[0].length > 0;
-  const bindings = bindStores(shader, kernel, [singles, rows], width * stride === 4);
+  const bindings = bindStores(shader, kernel, [singles, rows], width * stride === 4, lone?.bindings);
   const reductions = reductionsOf(lanes.flat());
   const totalOf = (reduction: Expression): string => `total${reductions.indexOf(reduction as Reduction)}`;
   const eachStep = (code: string): string =>
@@ -97,7 +105,11 @@ export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel): KernelC
 
   const passes = passesOf(lanes.flat());
   const reduceAll = passes.map((pass, i) => {
-    const totals = pass.map((reduction) => ({ ...reduction, name: totalOf(reduction) }));
+    const totals = pass.map((reduction, at) => ({
+      ...reduction,
+      name: totalOf(reduction),
+      slotOf: (thread: string) => `scratch[${(at >> 2) * threads}u + ${thread}][${at % 4}]`,
+    }));
     const loop = new Block(bindings, totalOf);
     const steps = totals.map(({ name, reducer, body }) => `${name} = ${formula(reducer, name, loop.value(body))};`);
     const isUsedByAll = hasRows || i < passes.length - 1;
@@ -115,16 +127,16 @@ if (place >= ${count}u) { return; }
 ${hasRows ? eachStep(storing(rows)) : ""}
 if (member != 0u) { return; }
 ${storing(singles)}`;
-  const scratch = ceilDiv(Math.max(0, ...passes.map((pass) => pass.length)), 4) * THREADS;
-  return { workgroups: ceilDiv(count, items), threads: THREADS, scratch, body };
+  const scratch = ceilDiv(Math.max(0, ...passes.map((pass) => pass.length)), 4) * threads;
+  return { workgroups: ceilDiv(count, items), threads, scratch, body };
 }
 
-/** A thread's part of a reduction, in the variable `name`. */
-type Total = Reduction & { readonly name: string };
+/** A thread's part of a reduction, in the variable `name`. Each thread has a slot for it in workgroup memory. */
+type Total = Reduction & { readonly name: string; slotOf(thread: string): string };
 
 /** `line` for each total, with its place in workgroup memory that belongs to `thread`. */
 const eachTotal = (totals: readonly Total[], thread: string, line: (total: Total, slot: string) => string): string =>
-  lines(totals.length, (i) => line(totals[i], `scratch[${(i >> 2) * THREADS}u + ${thread}][${i % 4}]`));
+  lines(totals.length, (i) => line(totals[i], totals[i].slotOf(thread)));
 
 const publish = (totals: readonly Total[]): string =>
   eachTotal(totals, "thread", ({ name }, slot) => `${slot} = bitcast<u32>(${name});`);

@@ -1,8 +1,8 @@
 // Chooses the schedule of each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
-import { ceilDiv, minBy, range, roundUp } from "../arithmetic.js";
-import { bindingsOf, TERMS } from "../lowering/kernel.js";
+import { ceilDiv, divisorsOf, gcd, minBy, range, roundUp, sumOf } from "../arithmetic.js";
+import { bindingsOf, MAX_TOTALS, TERMS } from "../lowering/kernel.js";
 import type { Kernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
@@ -10,13 +10,16 @@ import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
 import { attentionCode, scoresScratch } from "./attention.js";
 import { mapCode, reduceCode, reductionChunk, THREADS } from "./elementwise.js";
 import { multiplyInRegisters, registerNeeds, type RegisterTile } from "./matmul.js";
+import { bindingsOfLoop, persistentLoopCode, valuesInStep } from "./persistent-loop.js";
 import { type KernelCode, type Shader, ShaderBuilder } from "./shader.js";
 import { type Multiplier, type Tile, tiledMatmulCode } from "./tiled-matmul.js";
 import { multiplyOnSubgroups, subgroupNeeds, type SubgroupTile } from "./subgroup-matmul.js";
 import {
   ATTENTION_REGISTER_TILES,
   ATTENTION_SUBGROUP_TILES,
+  DISPATCH_MICROSECONDS,
   microseconds,
+  microsecondsToPersist,
   microsecondsToSplit,
   REGISTER_TILES,
   SOFTWARE_TILE,
@@ -63,6 +66,12 @@ const DEPTH_UNIT = 64;
 /** A matmul is emulated only if that should take less than this share of its time, since the model is not exact. */
 const EMULATED_SHARE = 0.85;
 
+/**
+ * Each row of a persistent loop reads the weights for itself, which a GPU with few multiprocessors pays for, so a step
+ * may have only so many values. So may the loop, since drivers reset a GPU whose dispatch takes seconds.
+ */
+const MAX_PERSISTENT_VALUES = { step: 2 ** 22, loop: 2 ** 32 };
+
 type Limits = Pick<
   GPUSupportedLimits,
   | "maxStorageBuffersPerShaderStage"
@@ -83,6 +92,7 @@ export class Schedule implements Target {
   /** Whether f32 matmuls may use the matrix units. A software driver has no such hardware to gain from. */
   readonly emulates: boolean;
   readonly #attentionTiles: Record<Precision, Candidate | undefined>;
+  readonly #maxLoopThreads: number;
 
   constructor(
     limits: Limits,
@@ -92,11 +102,13 @@ export class Schedule implements Target {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
     const f32 = registerTiles.map((tile) => registerCandidate({ ...tile, rolled }));
     const mixed = matrices ? SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [];
-    const fits = ({ threads, scratch }: Candidate): boolean =>
+    const fits = ({ threads, scratch }: Pick<KernelCode, "threads" | "scratch">): boolean =>
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
       threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
     this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
     this.emulates = !rolled && this.tiles.mixed.length > 0;
+    const isWide = fits({ threads: 2 * THREADS, scratch: (2 * THREADS * MAX_TOTALS) / 4 });
+    this.#maxLoopThreads = isWide ? 2 * THREADS : THREADS;
     const squares = ATTENTION_REGISTER_TILES.map((tile) => registerCandidate({ ...tile, rolled }));
     this.#attentionTiles = {
       f32: (rolled ? squares.toReversed() : squares).find(fits),
@@ -136,6 +148,19 @@ export class Schedule implements Target {
       .map(({ chunk }) => chunk);
   }
 
+  persistentRows(body: readonly Kernel[]): number[] {
+    const values = sumOf(body.map(valuesInStep));
+    const { step, loop } = MAX_PERSISTENT_VALUES;
+    if (values > step || values * body[0].loop!.steps > loop) return [];
+    if (bindingsOfLoop(body) > this.maxBuffersPerKernel) return [];
+    // A map mostly ends up in another kernel's launch.
+    const allowed = DISPATCH_MICROSECONDS * Math.max(1, body.filter(({ kind }) => kind !== "map").length);
+    const cost = (rows: number): number => microsecondsToPersist(rows, body.length, values);
+    return divisorsOf(body.map(({ size }) => size).reduce(gcd))
+      .filter((rows) => cost(rows) < allowed)
+      .sort((a, b) => cost(a) - cost(b));
+  }
+
   canShare(kernels: readonly Kernel[]): boolean {
     const [large, ...others] = kernels.filter(isLarge);
     return (
@@ -149,6 +174,7 @@ export class Schedule implements Target {
   /** Matmuls come first, since their workgroups run longest. */
   shader(launch: Launch): Shader {
     const shader = new ShaderBuilder();
+    if (launch[0].loop?.persistentRows) return shader.build([persistentLoopCode(shader, launch, this.#maxLoopThreads)]);
     const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
     return shader.build(choices.map(({ generate }) => generate(shader)));
   }

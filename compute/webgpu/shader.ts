@@ -20,6 +20,8 @@ export interface KernelCode {
   readonly scratch: number;
   /** WGSL that sees `group` and `thread`, and a `zero` that no compiler can fold. */
   readonly body: string;
+  /** Whether the body runs a whole loop, and so counts its steps itself. */
+  readonly setsTime?: boolean;
 }
 
 export class ShaderBuilder {
@@ -50,12 +52,15 @@ export class ShaderBuilder {
     return this.#functions.get(text)!;
   }
 
+  defineKernel({ body }: KernelCode): string {
+    return this.define(`(group: u32, thread: u32, zero: u32) {\n${body}\n}`);
+  }
+
   /** The kernels must have the same number of threads. Each takes the next run of workgroups. */
   build(kernels: readonly KernelCode[]): Shader {
     let workgroups = 0;
     const branches = kernels.map((kernel) => {
-      const name = this.define(`(group: u32, thread: u32, zero: u32) {\n${kernel.body}\n}`);
-      const call = `${name}(group - ${workgroups}u, thread, grid.z);`;
+      const call = `${this.defineKernel(kernel)}(group - ${workgroups}u, thread, grid.z);`;
       workgroups += kernel.workgroups;
       return `if (group < ${workgroups}u) { ${call} }`;
     });
@@ -66,7 +71,8 @@ export class ShaderBuilder {
     );
     const functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
     if (/\bf16\b/.test(functions + this.#bindings.map(({ type }) => type).join())) this.require("enable f16;");
-    const readsTime = new RegExp(`\\b${TIME}\\b`).test(functions);
+    const [{ setsTime }] = kernels;
+    const readsTime = !setsTime && new RegExp(`\\b${TIME}\\b`).test(functions);
     const code = assembleShader({
       threads: kernels[0].threads,
       directives: [...this.#directives],
@@ -75,6 +81,7 @@ export class ShaderBuilder {
       uniforms: { [TIME]: readsTime && "u32" },
       functions: `var<workgroup> scratch: array<vec4u, ${Math.max(1, ...kernels.map(({ scratch }) => scratch))}>;
 var<private> ${BATCH}: u32;
+${setsTime ? `var<private> ${TIME}: u32;` : ""}
 ${functions}`,
       main: branches.join("\nelse "),
     });

@@ -75,3 +75,13 @@ export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed
 
 /** Scaling and splitting an emulated matmul's operands: five dispatches, and 12 or 16 bytes for each value at 3 TB/s. */
 export const microsecondsToSplit = (values: number): number => 5 * SPLIT_MICROSECONDS + 4.5e-6 * values;
+
+/** A persistent loop's kernel waits for memory and at a barrier, and a multiprocessor reads 64 GB/s from the cache. Neither has been timed. */
+const KERNEL_MICROSECONDS = 1.5;
+const MICROSECONDS_PER_VALUE = 6e-5;
+/** A step of a small matmul or reduction that is a dispatch of its own. */
+export const DISPATCH_MICROSECONDS = 8;
+
+/** A step of a persistent loop, whose `kernels` compute or sum `values` between them. */
+export const microsecondsToPersist = (rows: number, kernels: number, values: number): number =>
+  ceilDiv(rows, MULTIPROCESSORS) * (kernels * KERNEL_MICROSECONDS + (values / rows) * MICROSECONDS_PER_VALUE);

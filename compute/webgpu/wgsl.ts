@@ -1,7 +1,7 @@
 // Prints indices and scalar expressions as WGSL, and binds the buffers that they touch.
 
 import { range } from "../arithmetic.js";
-import type { Atom, Index } from "../graph/indexing.js";
+import { type Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
 import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
 import { type Kernel, matricesIn, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
@@ -62,20 +62,22 @@ type Lanes = readonly (readonly Store[])[];
 
 /**
  * Binds the buffers of a kernel's stores, which a thread runs as `groups`. If it `takesFour` values at a time, a buffer
- * is bound as vectors where all its uses line up.
+ * is bound as vectors where all its uses line up. Buffers that are `bound` already stay as they are.
  */
 export function bindStores(
   shader: ShaderBuilder,
   kernel: Kernel,
   groups: readonly Lanes[],
   takesFour = groups[0].length === 4,
+  bound: Bindings = new Map(),
 ): Bindings {
   const all = accessesOf(kernel.stores);
   const inLanes = accessesOf(groups.flat(2));
   const isAligned = ({ index, lookup }: AnyAccess): boolean =>
     index.mod(4).isConstant && (lookup?.stride ?? 0) % 4 === 0;
-  const bindings = new Map<Buffer, Binding>();
+  const bindings = new Map(bound);
   for (const buffer of new Set(inLanes.map((access) => access.buffer))) {
+    if (bound.has(buffer)) continue;
     const own = <T extends Pick<Access, "buffer">>(list: readonly T[]): T[] =>
       list.filter((one) => one.buffer === buffer);
     const writes = own(kernel.stores);
@@ -89,6 +91,16 @@ export function bindStores(
     bindings.set(buffer, { name, width, shift: region.start.times(-1) });
   }
   return bindings;
+}
+
+/** Binds whole buffers, for several kernels to write and read: WebGPU refuses two bindings of memory that is written. */
+export function bindForAll(shader: ShaderBuilder, buffers: Iterable<Buffer>): Bindings {
+  const start = Index.constant(0);
+  const entries = Array.from(buffers, (buffer): [Buffer, Binding] => {
+    const { type, width } = bindingTypeOf(buffer, false);
+    return [buffer, { name: shader.bind({ buffer, start, size: buffer.size }, type, true), width, shift: start }];
+  });
+  return new Map(entries);
 }
 
 /** Binds the buffers that some formulas read, a value at a time. */

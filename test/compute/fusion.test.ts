@@ -19,6 +19,7 @@ const target: Target = {
   canShare: () => false,
   matmulChunk: ({ k }) => k,
   emulatedDepths: () => [],
+  persistentRows: () => [],
   reductionChunk: (_, depth) => depth,
 };
 
@@ -94,16 +95,47 @@ test("kernels share a launch unless one needs another", () => {
   expect(kinds).toEqual(["matmul,matmul,map", "matmul"]);
 });
 
+/** The gradients of a recurrent layer. `mix` is applied to each state. */
+function gatedGradients(steps: number, rows: number, size: number, mix = (h: t.Tensor) => h) {
+  const [x, w] = [input(steps * rows, 2 * size), input(2 * size, size)];
+  const [h] = t.scan({ steps, reverse: false }, [[steps * rows, size]], ([last]) => {
+    const gates = t.add(x, t.matmulNT(mix(last), w));
+    return [t.mul(t.sigmoid(t.slice(gates, 1, 0, size)), t.tanh(t.slice(gates, 1, size, size)))];
+  });
+  return t.gradients(t.mul(h, input(...h.shape)), [x, w]);
+}
+
 test("a gated recurrent layer takes one launch for each step forward, and one for each step back", () => {
-  const runs = (steps: number) => {
-    const [x, w] = [input(steps * 8, 64), input(64, 32)];
-    const [h] = t.scan({ steps, reverse: false }, [[steps * 8, 32]], ([last]) => {
-      const gates = t.add(x, t.matmulNT(last, w));
-      return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 32)), t.tanh(t.slice(gates, 1, 32, 32)))];
-    });
-    return unrollLoops(launchesOf(t.gradients(t.mul(h, input(...h.shape)), [x, w]))).length;
-  };
+  const runs = (steps: number) => unrollLoops(launchesOf(gatedGradients(steps, 8, 32))).length;
   expect(runs(20) - runs(10)).toBe(2 * 10);
+});
+
+test("a GPU runs a small recurrence in one launch each way, and a large one step by step", async () => {
+  const device = await t.DryRunDevice.open("webgpu");
+  const plan = async (steps: number, rows: number, size: number) => {
+    await device.compile(gatedGradients(steps, rows, size).map((y) => t.assign(input(...y.shape), y)));
+    const { launches } = device;
+    const loops = launches.filter(({ description }) => description.startsWith(`${steps} steps of`));
+    return { launches: launches.length, loops: loops.length, flops: t.sumOf(launches.map(({ flops }) => flops)) };
+  };
+  const small = await plan(50, 32, 64);
+  expect(small).toMatchObject({ loops: 2, flops: 2 * (await plan(25, 32, 64)).flops });
+  expect(small.launches).toBeLessThan(10);
+  expect(await plan(50, 64, 512)).toMatchObject({ loops: 0 });
+});
+
+test("a persistent loop is cut only between rows that never read one another", () => {
+  const rowsOf = (mix?: (h: t.Tensor) => t.Tensor) =>
+    launchesOf(gatedGradients(3, 8, 4, mix), { persistentRows: () => [32, 16, 8, 4, 2, 1] }).flatMap(
+      ([{ loop }]) => loop?.persistentRows ?? [],
+    );
+  const flippedIn = (rows: number) => (h: t.Tensor) =>
+    t.reshape(t.flip(t.reshape(h, [24 / rows, rows, 4]), 1), h.shape);
+  expect([rowsOf(), rowsOf(flippedIn(2)), rowsOf(flippedIn(8))]).toEqual([
+    [8, 8],
+    [4, 4],
+    [1, 1],
+  ]);
 });
 
 test("a layer norm is one kernel forward, and one for its input's gradient", () => {

@@ -155,7 +155,7 @@ const matmuls = {
   "a convolution with many patches": () => convolution([9, 28, 28, 1], [6, 3, 3], [1, 1], [0, 0]),
 };
 
-const others = {
+const loops = {
   "a loop of one step": () => recurrence(1, 3, 2, false),
   "a loop in reverse": () => recurrence(5, 3, 7, true),
   "a loop with three gates": () => gated(4, 8, 16),
@@ -174,6 +174,16 @@ const others = {
       w,
     );
   },
+  "a loop whose rows meet, with more elements than a workgroup has threads": () => {
+    const x = input(3 * 20, 30);
+    const centred = (h: t.Tensor) => t.reshape(t.sub(h, t.mean(h, [1])), x.shape);
+    const advance = ([h]: t.Tensor[]) => [t.tanh(t.add(x, centred(t.reshape(h, [3, 20, 30]))))];
+    return withGradients(t.scan({ steps: 3, reverse: false }, [x.shape], advance)[0], x);
+  },
+};
+
+const others = {
+  ...loops,
   "formulas of one element": () => formulas(1),
   "formulas of a prime length": () => formulas(1031),
   "formulas in vectors": () => formulas(20000),
@@ -252,6 +262,17 @@ export function testKernels(device: () => t.Device, kind: Kind) {
   if (kind === "webgpu") {
     const needsMixed = (skip) =>
       skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
+
+    test.for(Object.entries(loops))("%s, with a dispatch for each step", async ([, build]) => {
+      const asked = vi.spyOn(Schedule.prototype, "persistentRows").mockReturnValue([]);
+      onTestFinished(() => asked.mockRestore());
+      expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
+    });
+
+    test("a loop in one dispatch, in mixed precision", async ({ skip }) => {
+      needsMixed(skip);
+      expect(await t.errorAgainstReference(device(), gated(4, 8, 16), "mixed")).toBeLessThan(t.TOLERANCE.mixed);
+    });
 
     // A software driver takes seconds to compile each of these, so they are few: one for each way to load an operand.
     test.for([

@@ -41,12 +41,25 @@ describeWithWebGpu("WebGPU's limits", () => {
   });
 
   test("a loop whose product writes beside its operand, after a map, binds the two apart at every step", async () => {
+    const asked = vi.spyOn(Schedule.prototype, "persistentRows").mockReturnValue([]);
+    onTestFinished(() => asked.mockRestore());
     const [x, w] = [new t.Variable([3 * 8, 8]), new t.Variable([8, 8])];
     const states = t.scan({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
       t.add(sum, x),
       t.tanh(t.add(x, t.matmulNT(h, w))),
     ]);
     expect(await t.errorAgainstReference(device, states)).toBeLessThan(t.TOLERANCE.f32);
+  });
+
+  // Some old software drivers end a thread's loops after 65,535 turns in all.
+  test("a loop of many steps in one dispatch takes them all", async () => {
+    const [steps, size] = [16_384, 64];
+    const [x, mean] = [new t.Variable([steps, size]), new t.Variable([size, size])];
+    const [counts] = t.scan({ steps, reverse: false }, [x.shape], ([h]) => [t.add(t.matmulNT(h, mean), 1)]);
+    const program = await device.compile([t.assign(x, counts)]);
+    device.write(mean, new Float32Array(mean.size).fill(1 / size));
+    await program.run();
+    expect(new Set(await device.read(x, x.size - size))).toEqual(new Set([steps]));
   });
 
   test("more sums of one tensor than workgroup memory holds are taken in several kernels", async () => {

@@ -1,0 +1,60 @@
+// A small loop as one launch, which is called a persistent kernel. If the rows of a batch never read one another's
+// states, each can take all its steps without waiting for the rest.
+
+import { Index } from "../graph/indexing.js";
+import { apply, type Buffer, type Expression, load, type Load, loadsOf } from "./expression.js";
+import { BATCH, COARSENED_COLUMNS, ELEMENT, mapStores, ROW, storesAt, TIME, valuesOf } from "./kernel.js";
+import type { Kernel, MapKernel, MatmulKernel, Matrix, ReduceKernel, Store, Target } from "./kernel.js";
+
+/** The kernels of a loop's `body` as one launch, if they can be and `target` expects that to be faster. */
+export function persistent(body: readonly Kernel[], target: Target): Kernel[] | undefined {
+  if (body.some((kernel) => kernel.kind === "matmul" && kernel.chunk < kernel.k)) return undefined;
+  const persistentRows = target.persistentRows(body).find((rows) => keepsRowsApart(body, rows));
+  if (!persistentRows) return undefined;
+  const { steps, reverse } = body[0].loop!;
+  const loop = { steps, reverse, persistentRows };
+  return body.map((kernel) => ({ ...kernel, loop }));
+}
+
+/** What a kernel does for one of `rows` equal runs of its elements, which BATCH counts. */
+export function oneRowOf(kernel: Kernel, rows: number): MapKernel | ReduceKernel {
+  const whole = kernel.kind === "matmul" ? asReduction(kernel) : (kernel as MapKernel | ReduceKernel);
+  const size = kernel.size / rows;
+  const element = Index.axis(BATCH, rows).times(size).plus(Index.axis(ELEMENT, size));
+  return { ...whole, size, stores: storesAt(whole.stores, element) };
+}
+
+/** A matmul of one row has no operand that a tile could share, so each result is a plain sum. */
+function asReduction({ label, size, stores, m, n, k, a, b, precision, isCoarsened }: MatmulKernel): ReduceKernel {
+  const first = Index.axis(ELEMENT, size).times(isCoarsened ? COARSENED_COLUMNS : 1);
+  const operand = ({ buffer, start, row, depth }: Matrix, place: Index): Expression => {
+    const corner = start.substitute({ [BATCH]: first.div(m * n) });
+    const value = load(buffer, corner.plus(row.substitute({ [ROW]: place })).plus(depth));
+    return precision === "mixed" && buffer.storage !== "f16" ? apply("toHalf", value) : value;
+  };
+  const left = operand(a, first.div(n).mod(m));
+  const sums: Expression[] = [];
+  const sumFor = (column = 0): Expression =>
+    (sums[column] ??= {
+      kind: "reduction",
+      reducer: "add",
+      body: apply("mul", left, operand(b, first.plus(column).mod(n))),
+    });
+  const summed = mapStores(stores, (leaf) => (leaf.kind === "matmul" ? sumFor(leaf.column) : leaf));
+  return { kind: "reduce", label, size, depth: k, stores: summed };
+}
+
+/** Whether each row touches, of what the loop writes, only its own share of any step's slot. */
+function keepsRowsApart(body: readonly Kernel[], rows: number): boolean {
+  const stores = body.flatMap((kernel) => oneRowOf(kernel, rows).stores);
+  const slots = new Map<Buffer, number>(
+    stores.map(({ buffer, index }) => [buffer, Math.abs(index.strideAlong(TIME) || buffer.size)]),
+  );
+  const isOwn = (access: Store | Load): boolean => {
+    const slot = slots.get(access.buffer);
+    if (slot === undefined) return true;
+    if (slot % rows !== 0 || "lookup" in access) return false;
+    return access.index.mod(slot).div(slot / rows).key === Index.axis(BATCH, rows).key;
+  };
+  return [...stores, ...loadsOf(valuesOf(stores))].every(isOwn);
+}
