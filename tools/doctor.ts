@@ -38,6 +38,17 @@ const matmuls: Record<string, () => t.Tensor[]> = {
   },
 };
 
+function recurrence(rows: number, size: number): t.Tensor[] {
+  const steps = 5;
+  const x = input(steps * rows, 2 * size);
+  const weight = input(2 * size, size);
+  const [states] = t.scan({ steps, reverse: false }, [[steps * rows, size]], ([state]) => {
+    const gates = t.add(x, t.div(t.matmulNT(state, weight), Math.sqrt(size)));
+    return [t.mul(t.sigmoid(t.slice(gates, 1, 0, size)), t.tanh(t.slice(gates, 1, size, size)))];
+  });
+  return withGradients(states, x, weight);
+}
+
 const others: Record<string, () => t.Tensor[]> = {
   pooling() {
     const x = input(4, 17, 16, 16);
@@ -51,15 +62,9 @@ const others: Record<string, () => t.Tensor[]> = {
     const x = input(301, 77);
     return [t.sum(t.square(x)), t.sum(x, [0]), ...withGradients(t.logSoftmax(x, 1), x)];
   },
-  recurrence() {
-    const x = input(5 * 6, 2 * 36);
-    const weight = input(2 * 36, 36);
-    const [states] = t.scan({ steps: 5, reverse: false }, [[5 * 6, 36]], ([state]) => {
-      const gates = t.add(x, t.mul(t.matmulNT(state, weight), 0.2));
-      return [t.mul(t.sigmoid(t.slice(gates, 1, 0, 36)), t.tanh(t.slice(gates, 1, 36, 36)))];
-    });
-    return withGradients(states, x, weight);
-  },
+  // A GPU runs the first in one dispatch, and the second in one for each step.
+  recurrence: () => recurrence(6, 36),
+  "wide recurrence": () => recurrence(2, 256),
   "bytes and random numbers": () => [t.div(new t.Variable([999], "u8"), 255), t.toFloat(t.hash(1, t.iota(999)))],
 };
 
@@ -73,16 +78,46 @@ async function shareOfHiddenOverflows(device: t.Device): Promise<number> {
   return (await device.read(result)).filter(Number.isFinite).length / result.size;
 }
 
+const hasMatrixUnits = t.byBackend<[], boolean>({
+  cpu: () => false,
+  webgpu: ({ precisions, isSoftware }) => precisions.includes("mixed") && !isSoftware,
+});
+
+/** The side of an f32 matmul that is large enough to be made of f16 ones, on a GPU that has matrix units. */
+export const LARGE_SIDE = 3072;
+
+/** The reference would take minutes over all of a large matmul, so this compares its diagonal. */
+export async function errorOfLargeMatmul(device: t.Device, side: number): Promise<number> {
+  const [a, b, result] = t.range(3).map(() => input(side, side));
+  const program = await device.compile([t.assign(result, t.matmulNT(a, b))]);
+  const random = new t.Random("doctor");
+  const [left, right] = [a, b].map((operand) => {
+    const values = new Float32Array(operand.size).map(() => 2 * random.uniform() - 1);
+    device.write(operand, values);
+    return values;
+  });
+  await program.run();
+  const found = await device.read(result);
+  const rows = t.range(side);
+  const expected = rows.map((row) => t.sumOf(rows.map((i) => left[row * side + i] * right[row * side + i])));
+  const errors = rows.map((row) => Math.abs(found[row * side + row] - expected[row]));
+  return Math.max(...errors) / Math.max(...expected.map(Math.abs));
+}
+
+function resultOf(check: string, precision: t.Precision, error: number): CheckResult {
+  const tolerance = t.TOLERANCE[precision];
+  return { check, precision, error, tolerance, passed: error < tolerance };
+}
+
 export async function* checkDevice(device: t.Device): AsyncGenerator<CheckResult> {
   for (const precision of device.precisions) {
     if (precision === "mixed") {
       const error = await shareOfHiddenOverflows(device);
       yield { check: "f16 overflow", precision, error, tolerance: 0, passed: error === 0 };
     }
-    for (const [check, build] of Object.entries(precision === "f32" ? { ...matmuls, ...others } : matmuls)) {
-      const error = await t.errorAgainstReference(device, build(), precision);
-      const tolerance = t.TOLERANCE[precision];
-      yield { check, precision, error, tolerance, passed: error < tolerance };
-    }
+    for (const [check, build] of Object.entries(precision === "f32" ? { ...matmuls, ...others } : matmuls))
+      yield resultOf(check, precision, await t.errorAgainstReference(device, build(), precision));
   }
+  if (hasMatrixUnits(device))
+    yield resultOf("large matrix product", "f32", await errorOfLargeMatmul(device, LARGE_SIDE));
 }

@@ -1,7 +1,8 @@
 // f32 matmuls that are made of f16 ones, beside the plain kernel. Only a real GPU's matrix units round as they do in use.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
+import { errorOfLargeMatmul, LARGE_SIDE } from "../../dist/tools/doctor.js";
 import { describeOn } from "../support/devices.js";
 
 const input = (...shape: number[]) => new t.Variable(shape);
@@ -76,6 +77,16 @@ describeOn("webgpu", "an emulated matmul", (device) => {
     expect(new Set(found.subarray(2 * SIDE))).toEqual(new Set([k]));
   });
 
+  test("passes the doctor's check, which one of plain f16 would fail", async ({ skip }) => {
+    needsMatrices(skip);
+    expect(emulate(64, [t.matmulNT(input(64, 64), input(64, 64))])).toHaveLength(1);
+    expect(await errorOfLargeMatmul(device(), 64)).toBeLessThan(t.TOLERANCE.f32);
+    const { compile } = device();
+    const inF16 = vi.spyOn(device(), "compile").mockImplementation((all) => compile.call(device(), all, "mixed"));
+    onTestFinished(() => inF16.mockRestore());
+    expect(await errorOfLargeMatmul(device(), 64)).toBeGreaterThan(t.TOLERANCE.f32);
+  });
+
   test("leaves the scores of fused attention as they are", () => {
     const heads = t.range(3).map(() => input(2, 256, 64));
     const y = t.fusedAttention(heads[0], heads[1], heads[2], { keyMask: input(2, 1, 256) });
@@ -109,5 +120,6 @@ test("a GPU with matrix units emulates a large matmul, and leaves a small one", 
     description: expect.stringMatching(/f16 halves/),
     flops: 2 * 4096 ** 3,
   });
+  expect((await describe(LARGE_SIDE)).description).toMatch(/f16 halves/);
   expect((await describe(256)).description).not.toMatch(/f16 halves/);
 });
