@@ -9,7 +9,7 @@ import { layersOf } from "./model.js";
 import { type Pretrained, readPretrained } from "./pretrained.js";
 
 /** The options that change no prediction, or that are the job's to choose. */
-const FREE_OPTIONS = ["input", "dropout", "rate", "recompute", "sparse", "block"];
+const FREE_OPTIONS = ["input", "dropout", "rate", "recompute", "sparse", "paddingId", "block"];
 
 /** Lines for the user. A folder of no known family has none, since the job is then all that describes it. */
 export async function mismatchesWith(job: Job, folder: string): Promise<string[]> {

@@ -52,7 +52,7 @@ export function layersOf(body: Body, head: Head, input: string): Pick<Pretrained
   const pooling = head.type === "vectors" ? poolingLayers(head, Object.keys(body.layers).at(-1)!) : {};
   return {
     blocks: { layer: { layers: body.block }, body: { layers: { ...body.layers, ...pooling } } },
-    layers: { body: { type: "block", block: "body", input }, ...headLayers(body, head) },
+    layers: { body: { type: "block", block: "body", input }, ...headLayers(body, head, input) },
   };
 }
 
@@ -65,12 +65,12 @@ function poolingLayers({ modes, normalize }: Pooling, tokens: string): WrittenLa
   };
 }
 
-function headLayers({ classifier, input }: Body, head: Head): WrittenLayers {
+function headLayers({ classifier, input }: Body, head: Head, inputName: string): WrittenLayers {
   if (head.type === "vectors") return {};
   if (head.type === "nextToken" && input.name === "text")
     return { previous: { type: "delay" }, head: { type: "fc", size: input.vocabularySize, bias: false } };
   const size = head.type === "classes" ? head.classes.length : head.type === "numbers" ? head.size : 0;
-  return { ...classifier.layers, head: { type: "fc", size, bias: classifier.bias } };
+  return { ...classifier.layers(inputName), head: { type: "fc", size, bias: classifier.bias } };
 }
 
 /** The table of names for a checkpoint with this head. By default the body has the prefix that transformers gives it. */

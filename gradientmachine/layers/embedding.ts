@@ -19,12 +19,19 @@ export const embedding = defineLayer({
     size: count.describe("The length of a vector."),
     rows: count.optional().describe("By default, as many as the input has ids."),
     pool: z.enum(["sum", "mean"]).optional().describe("Makes one vector of all a row's ids, or of its sequence."),
+    paddingId: z
+      .int()
+      .nonnegative()
+      .optional()
+      .describe(
+        "An id whose vector gets no gradient here, as under PyTorch's `padding_idx`. It does not start as zeros.",
+      ),
     sparse: z.boolean().optional().describe("Reads, sends and trains only the rows that a batch uses."),
     ...hashingShape,
   },
   pools: ({ pool }) => pool !== undefined,
   fieldSize: ({ size }) => size,
-  build([ids, weights], layer, { size, rows, pool, sparse, capacity, evict, admitAfter, expireAfter }) {
+  build([ids, weights], layer, { size, rows, pool, paddingId, sparse, capacity, evict, admitAfter, expireAfter }) {
     const { input, below, lookUp } = layer.inputs[0].ids!;
     const hashing = { evict, admitAfter, expireAfter };
     if (capacity === undefined) {
@@ -37,11 +44,21 @@ export const embedding = defineLayer({
     } else if (rows !== undefined) layer.refuse("rows", "expected `rows` or `capacity`, not both");
     else if (sparse === false) layer.refuse("sparse", "a table with a `capacity` is always sparse");
 
+    if (paddingId !== undefined && paddingId >= (rows ?? 0))
+      layer.refuse(
+        "paddingId",
+        rows ? `expected one of the ${rows} rows, found ${paddingId}` : "a hash table has none",
+      );
+
     const isSparse = sparse ?? capacity !== undefined;
     if (isSparse && size > MAX_ROW_SIZE) layer.refuse("size", `expected at most ${MAX_ROW_SIZE} for a sparse table`);
-    const vectors = isSparse
+    const found = isSparse
       ? layer.lookUp("weight", { size, rows, capacity, ...hashing }, standardNormal)
       : lookUp(layer.parameter("weight", [rows!, size], standardNormal));
+    const withoutPadding = (gradient: t.Tensor): t.Tensor[] => [
+      t.where(t.equal(t.reshape(ids, [ids.size, 1]), paddingId!), 0, gradient),
+    ];
+    const vectors = paddingId === undefined ? found : t.withGradient(found, [found], withoutPadding);
 
     const [items, each] = ids.shape;
     if (weights && weights.size !== ids.size)

@@ -131,6 +131,28 @@ export const sequencePool = defineLayer({
   build: ([tokens], layer, { mode }) => poolTokens(tokens, mode, layer),
 });
 
+export const lastToken = defineLayer({
+  type: "lastToken",
+  description:
+    "One row from each sequence: that of its last token whose id is not `paddingId`, or else of its first. " +
+    "The classifiers of transformers' decoders read this one.",
+  inputs: ["tokens", "ids"],
+  takes: "sequence",
+  takesIds: [1],
+  pools: () => true,
+  options: { paddingId: z.int().nonnegative() },
+  passthrough: (_, [tokens]) => [tokens],
+  build([tokens, ids], layer, { paddingId }) {
+    if (!layer.inputs[1].ids || ids.size !== ids.shape[0])
+      layer.refuse("input", "expected an id for each token, second");
+    const sequence = layer.sequence!;
+    const time = byStep(sequence.time, sequence);
+    const isText = t.where(t.equal(ids, paddingId), 0, perRow(layer.validMask, ids));
+    const isLast = asTokens(t.equal(time, t.largest(t.mul(byStep(isText, sequence), time), [0])));
+    return poolTokens(t.where(perRow(isLast, tokens), tokens, 0), "sum", layer);
+  },
+});
+
 export const expand = defineLayer({
   type: "expand",
   description: "Repeats a row for each token of a sequence. A layer of several inputs does this by itself.",

@@ -10,7 +10,8 @@ import { layersOf } from "../model.js";
 export type Node = Network["nodes"][number];
 
 /** The options that change no prediction. */
-const INERT_OPTIONS = ["input", "dropout", "sparse"];
+const inertOptionsOf = ({ options }: Node): string[] =>
+  options.type === "embedding" ? ["input", "sparse", "paddingId"] : ["input", "dropout"];
 
 /** The network that importing a checkpoint with this head would give. Its cost is only there to be valid. */
 export function expectedNetwork(body: Body, head: Head): Network {
@@ -92,7 +93,7 @@ export class LayerPairing {
 
 function checkOptions(expected: Node, found: Node): void {
   const [difference] = differences([expected.options, found.options]).filter(
-    ({ path }) => !INERT_OPTIONS.includes(path[0]),
+    ({ path }) => !inertOptionsOf(expected).includes(path[0]),
   );
   if (!difference) return;
   const [wanted, own] = difference.values.map((value) => JSON.stringify(value) ?? "none");

@@ -50,9 +50,7 @@ export function settingsOf(
     if (head.type === "nextToken") values[GENERATION_FILE] = generationOf(own, config, read(GENERATION_FILE));
     else if (maxLength)
       values["tokenizer_config.json"] = { ...read("tokenizer_config.json"), model_max_length: maxLength };
-    // A decoder's classifier finds each text's last token by this id, and refuses a batch without it.
-    if (head.type === "classes" || head.type === "numbers")
-      config.pad_token_id = tokenizerOf(own.files).padding ?? config.pad_token_id ?? own.ends.at(0);
+    if (head.type === "classes" || head.type === "numbers") config.pad_token_id = paddingIdOf(own, config.pad_token_id);
     if (head.type === "vectors" && !options.trim)
       notes.push(
         `sentence-transformers trims white space from a text's ends, which inputs.${input} does only with trim: true`,
@@ -74,6 +72,17 @@ function configOf({ original, head, isTied }: Checkpoint, earlier: Json): Json {
     dtype: "float32",
     torch_dtype: "float32",
   };
+}
+
+/**
+ * A decoder's classifier reads the last token that lacks this id, and refuses a batch without one. So it is the id that the
+ * tokenizer pads with, unless every text ends in that or in the `trained` one, when a change would pick another token.
+ */
+function paddingIdOf({ files, ends }: TextEncoding, trained: unknown): unknown {
+  const { padding, templates } = tokenizerOf(files);
+  const wanted = padding ?? trained ?? ends.at(0);
+  const last = templates.single.at(-1)!;
+  return "id" in last && [wanted, trained].includes(last.id) ? (trained ?? null) : wanted;
 }
 
 function labelsOf(head: Head): Json {

@@ -1,7 +1,8 @@
 // BERT (Devlin and others, 2019): an encoder with a norm after each sum.
 
 import { z } from "zod";
-import { activation, type Body, count, epsilon, type Family, joinedProjections, only, rate } from "./family.js";
+import type { Body, Family } from "./family.js";
+import { activation, count, epsilon, joinedProjections, only, padTokenId, rate, wordsOf } from "./family.js";
 
 const configSchema = z.object({
   vocab_size: count.default(30522),
@@ -16,6 +17,7 @@ const configSchema = z.object({
   hidden_dropout_prob: rate.default(0.1),
   attention_probs_dropout_prob: rate.default(0.1),
   classifier_dropout: rate.nullish(),
+  pad_token_id: padTokenId(0),
   position_embedding_type: only("absolute"),
   is_decoder: only(false),
 });
@@ -46,7 +48,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       norm2: norm,
     },
     layers: {
-      words: { type: "embedding", size, rows: config.vocab_size },
+      words: wordsOf(config),
       positions: { type: "positions", learned: config.max_position_embeddings },
       types: { type: "tokenTypes", input: "input", size, rows: config.type_vocab_size },
       sum: { type: "add", input: ["positions", "types"] },
@@ -69,11 +71,11 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
     poolerSize: size,
     targets: ["query", "value"],
     classifier: {
-      layers: {
+      layers: () => ({
         first: { type: "sequencePool", mode: "first" },
         pooler: { type: "fc", size, activation: "tanh" },
         drop: { type: "dropout", rate: config.classifier_dropout ?? config.hidden_dropout_prob },
-      },
+      }),
       names: { pooler: "pooler.dense" },
       name: "classifier",
       bias: true,

@@ -24,8 +24,8 @@ export interface Body {
   /** The projections of attention that PEFT adapts by default. */
   readonly targets: readonly ("query" | "key" | "value")[];
   readonly classifier: {
-    /** From tokens to the row that the last layer reads. */
-    readonly layers: WrittenLayers;
+    /** From the tokens of the layer `body` to the row that the last layer reads. `input` names what the body reads. */
+    readonly layers: (input: string) => WrittenLayers;
     /** The file's names for those layers, with no prefix. */
     readonly names?: Record<string, string>;
     /** The file's name for the last layer. */
@@ -48,6 +48,36 @@ export interface Family {
 export const count = z.int().positive();
 export const rate = z.number().min(0).lt(1);
 export const epsilon = z.number().positive();
+
+/** A `pad_token_id`. Some old configs have -1, which no text holds. */
+export const padTokenId = (usual: number | null): z.ZodType<number | undefined> =>
+  z
+    .int()
+    .nullable()
+    .default(usual)
+    .transform((id) => (id !== null && id >= 0 ? id : undefined));
+
+/** The table of a family whose padding token's row is not trained. */
+export function wordsOf(config: {
+  vocab_size: number;
+  hidden_size: number;
+  pad_token_id?: number;
+}): WrittenLayers[string] {
+  const { vocab_size: rows, hidden_size: size, pad_token_id: paddingId } = config;
+  return { type: "embedding", size, rows, ...(paddingId !== undefined && { paddingId }) };
+}
+
+/** A decoder's classifier reads the last token that is not padding. */
+export const decoderClassifier = (paddingId?: number): Body["classifier"] => ({
+  layers: (input) => ({
+    last:
+      paddingId === undefined
+        ? { type: "sequencePool", mode: "last" }
+        : { type: "lastToken", input: ["body", input], paddingId },
+  }),
+  name: "score",
+  bias: false,
+});
 
 /** A setting of which scull implements one value. */
 export const only = <const T extends string | number | boolean>(value: T): z.ZodType<T | null | undefined> =>

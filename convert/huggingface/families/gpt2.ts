@@ -1,7 +1,17 @@
 // GPT-2 (Radford and others, 2019): a decoder with learned positions, whose files hold matrices as [in, out].
 
 import { z } from "zod";
-import { activation, type Body, count, epsilon, type Family, only, rate } from "./family.js";
+import {
+  activation,
+  type Body,
+  count,
+  decoderClassifier,
+  epsilon,
+  type Family,
+  only,
+  padTokenId,
+  rate,
+} from "./family.js";
 
 const configSchema = z.object({
   vocab_size: count.default(50257),
@@ -16,6 +26,7 @@ const configSchema = z.object({
   attn_pdrop: rate.default(0.1),
   resid_pdrop: rate.default(0.1),
   tie_word_embeddings: z.boolean().default(true),
+  pad_token_id: padTokenId(null),
   is_causal: only(true),
   scale_attn_weights: only(true),
   scale_attn_by_inverse_layer_idx: only(false),
@@ -60,7 +71,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       norm: "ln_f",
     },
     targets: ["query", "key", "value"],
-    classifier: { layers: { last: { type: "sequencePool", mode: "last" } }, name: "score", bias: false },
+    classifier: decoderClassifier(config.pad_token_id),
     language: { isTied: config.tie_word_embeddings },
   };
 }

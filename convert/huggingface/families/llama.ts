@@ -2,7 +2,18 @@
 
 import { z } from "zod";
 import { isMapping } from "../../../util/index.js";
-import { activation, type Body, count, epsilon, type Family, joinedProjections, only, rate } from "./family.js";
+import type { Body, Family } from "./family.js";
+import {
+  activation,
+  count,
+  decoderClassifier,
+  epsilon,
+  joinedProjections,
+  only,
+  padTokenId,
+  rate,
+  wordsOf,
+} from "./family.js";
 
 const positive = z.number().positive();
 const ropeShape = { rope_theta: positive.optional(), partial_rotary_factor: only(1) };
@@ -34,6 +45,7 @@ const commonSchema = z.object({
   hidden_act: activation("silu"),
   attention_dropout: rate.default(0),
   tie_word_embeddings: z.boolean().default(false),
+  pad_token_id: padTokenId(null),
   is_causal: only(true),
   // Version 4 of transformers writes `rope_theta` and `rope_scaling`, and version 5 puts both in `rope_parameters`.
   ...ropeShape,
@@ -105,7 +117,7 @@ function bodyOf(config: Config, attentionBias: boolean | string[], mlpBias: bool
       sum2: { type: "add", input: ["sum1", "mlp"] },
     },
     layers: {
-      words: { type: "embedding", size, rows: config.vocab_size },
+      words: wordsOf(config),
       layers: { type: "block", block: "layer", repeat: config.num_hidden_layers },
       norm,
     },
@@ -119,7 +131,7 @@ function bodyOf(config: Config, attentionBias: boolean | string[], mlpBias: bool
       norm: "norm",
     },
     targets: ["query", "value"],
-    classifier: { layers: { last: { type: "sequencePool", mode: "last" } }, name: "score", bias: false },
+    classifier: decoderClassifier(config.pad_token_id),
     language: { isTied: config.tie_word_embeddings },
   };
 }

@@ -71,7 +71,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
     },
     poolerSize: config.pooler_output_size ?? size,
     targets: ["query", "value"],
-    classifier: { layers: { first: { type: "sequencePool", mode: "first" } }, name: "classifier", bias: true },
+    classifier: { layers: () => ({ first: { type: "sequencePool", mode: "first" } }), name: "classifier", bias: true },
   };
 }
 

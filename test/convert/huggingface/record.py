@@ -160,6 +160,7 @@ def encoder_settings():
 
 def bert_config(tokenizer, **more):
     sizes = dict(vocab_size=len(tokenizer) + pick(0, 6), max_position_embeddings=pick(48, 61, 512), type_vocab_size=pick(2, 3))
+    more["pad_token_id"] = pick(0, tokenizer.sep_token_id)
     return hf.BertConfig(**sizes, **encoder_settings(), **more)
 
 
@@ -243,6 +244,11 @@ def language_model(name, kind, config, tokenizer, targets, stored):
     )
 
 
+def padding_of(tokenizer):
+    """None, or a token that ends one of the texts, which a classifier then skips and the table does not train."""
+    return pick(None, *(ids[-1] for ids in tokenizer(TEXTS).input_ids))
+
+
 def gpt2():
     tokenizer = byte_pairs(["<|endoftext|>"])
     heads = pick(3, 1, 4)
@@ -261,6 +267,7 @@ def gpt2():
         resid_pdrop=0.0,
         bos_token_id=0,
         eos_token_id=0,
+        pad_token_id=padding_of(tokenizer),
     )
     language_model("gpt2", hf.GPT2LMHeadModel, config, tokenizer, ["c_attn"], storage(torch.float32))
 
@@ -294,6 +301,7 @@ def llama():
         tie_word_embeddings=pick(False, True),
         bos_token_id=1,
         eos_token_id=[0, 2],
+        pad_token_id=padding_of(tokenizer),
     )
     language_model("llama", hf.LlamaForCausalLM, config, tokenizer, ["q_proj", "v_proj"], storage(torch.bfloat16, "10KB"))
 
@@ -302,6 +310,7 @@ def qwen2():
     tokenizer = byte_pairs(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
     # As in the published models, the table has more rows than the tokenizer has tokens.
     config = hf.Qwen2Config(**decoder_settings(), vocab_size=len(tokenizer) + 8, tie_word_embeddings=pick(True, False), bos_token_id=0, eos_token_id=0)
+    config.pad_token_id = padding_of(tokenizer)
     language_model("qwen2", hf.Qwen2ForCausalLM, config, tokenizer, ["q_proj", "v_proj"], storage(torch.float16))
 
 

@@ -264,13 +264,15 @@ const cases: Record<string, Case> = {
     layers: {
       types: { type: "tokenTypes", input: "ids", size: 2 },
       ofTypes: { type: "sequencePool", mode: "sum" },
+      words: { type: "embedding", input: "ids", size: 2, paddingId: 1 },
+      ofWords: { type: "lastToken", input: ["words", "ids"], paddingId: 1 },
       plain: { type: "patches", input: "x", size: [2, 1], features: 2 },
       ofPlain: { type: "sequencePool", mode: "last" },
       patches: { type: "patches", input: "x", size: 2, features: 4, classToken: true },
       places: { type: "positions", learned: 5 },
       attention: { type: "selfAttention", heads: 2 },
       first: { type: "sequencePool", mode: "first" },
-      out: { type: "fc", input: ["ofTypes", "ofPlain", "first"], size: 3 },
+      out: { type: "fc", input: ["ofTypes", "ofWords", "ofPlain", "first"], size: 3 },
     },
   },
   adapters: {

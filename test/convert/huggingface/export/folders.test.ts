@@ -5,7 +5,7 @@ import { beforeAll, expect, test } from "vitest";
 import { Workspace } from "../../../support/cli.js";
 import { runHere } from "../../../support/here.js";
 import { heartFiles, trainHere } from "../../../support/runs.js";
-import { FIXTURES, imported, readJson, weightsIn } from "../support.js";
+import { copyOf, FIXTURES, imported, readJson, weightsIn, writeWeights } from "../support.js";
 import { CLASSES, exportOf, tune } from "./support.js";
 
 const work = new Workspace(heartFiles);
@@ -16,6 +16,24 @@ test.for(["bert", "gpt2", "llama", "qwen2", "vit"])("%s comes back as it was imp
   expect((await exportOf(work, run, name)).stdout).toBe(`Wrote ${name}, a ${config.architectures[0]}\n`);
   expect(await weightsIn(work.path(name))).toEqual(await weightsIn(join(FIXTURES, name)));
   expect(readJson(work.path(name, "config.json"))).toMatchObject({ ...config, dtype: "float32" });
+});
+
+test.for([
+  { trained: null, endsTexts: false, exported: 0 },
+  { trained: 2, endsTexts: false, exported: 0 },
+  { trained: null, endsTexts: true, exported: null },
+  { trained: 2, endsTexts: true, exported: 2 },
+])("a decoder's classifier gets the tokenizer's padding id, unless that picks another token: %j", async (given) => {
+  const ending = { type: "BertProcessing", cls: ["<|im_start|>", 1], sep: ["<|endoftext|>", 0] };
+  const folder = copyOf("qwen2", {
+    "config.json": { architectures: ["Qwen2ForSequenceClassification"], pad_token_id: given.trained },
+    "tokenizer.json": given.endsTexts ? { post_processor: ending } : {},
+  });
+  const size = readJson(folder, "config.json").hidden_size;
+  const score = { shape: [2, size], values: new Float32Array(2 * size) };
+  writeWeights(folder, (await weightsIn(folder)).set("score.weight", score));
+  await exportOf(work, (await imported(folder)).run, "classifier", "--overwrite");
+  expect(readJson(work.path("classifier", "config.json")).pad_token_id).toBe(given.exported);
 });
 
 beforeAll(() => tune(work, "adapted", { from: "bert", head: { type: "classes", classes: CLASSES }, lora: {} }));
