@@ -58,8 +58,9 @@ export function runAttention(
   const rows = Math.min(SIDE, m - top);
   const square = multiplier.sums;
   const resultsOf = (i: number): number => square + SUMS_BYTES + 4 * i * roundUp(width, MICRO_COLUMNS);
-  const start = triangle === "upper" ? top : 0;
-  const end = triangle === "lower" ? top + rows : n;
+  // Rows past the last column still take one tile, whose weights of zero set their results.
+  const start = triangle === "upper" ? Math.min(top, roundUp(n, SIDE) - SIDE) : 0;
+  const end = triangle === "lower" ? Math.min(top + rows, n) : n;
   for (let left = start; left < end; left += SIDE) {
     const columns = Math.min(SIDE, end - left);
     for (const [i, { a, b }] of scores.entries())

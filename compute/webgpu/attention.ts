@@ -100,7 +100,7 @@ let firstRow = ${triangle === "lower" ? `(${down - 1}u - group / ${batch}u)` : `
 const start = 0u;
 ${setUp}
 ${isLogSumExp ? square.declareLogSumExp() : eachResult((how) => how.declareSums)}
-for (var corner = ${triangle === "upper" ? "firstRow" : "0u"}; corner < ${triangle === "lower" ? `firstRow + 1u` : `${n}u`}; corner += ${side}u) {
+for (var corner = ${triangle === "upper" ? "firstRow" : "0u"}; corner < ${triangle === "lower" ? `min(firstRow + 1u, ${n}u)` : `${n}u`}; corner += ${side}u) {
 ${square.declare()}
 ${scores.map(multiplyScores).join("\n")}
 ${square.weigh()}

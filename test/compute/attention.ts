@@ -40,6 +40,8 @@ export const cases: Record<string, Case> = {
     isCausal: true,
     hasDropout: true,
   },
+  "more causal queries than keys": { batch: 2, queries: 200, keys: 64, depth: 4, isCausal: true },
+  "more causal keys than queries": { batch: 2, queries: 64, keys: 200, depth: 4, isCausal: true },
   "whole tiles": { batch: 2, queries: 128, depth: 32, isCausal: true },
   "queries with no key to attend to": { batch: 4, queries: 20, depth: 8, isCausal: true, maskBelow: 1.2 },
   "a depth of several tiles": { batch: 1, queries: 40, keys: 24, depth: 136 },
