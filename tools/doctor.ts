@@ -86,22 +86,29 @@ const hasMatrixUnits = t.byBackend<[], boolean>({
 /** The side of an f32 matmul that is large enough to be made of f16 ones, on a GPU that has matrix units. */
 export const LARGE_SIDE = 3072;
 
-/** The reference would take minutes over all of a large matmul, so this compares its diagonal. */
+/**
+ * The reference would take minutes over all of a large matmul, so this compares one result in each row and column. A row
+ * and a column of zeros, as padding and dead units leave, get the most extreme scales.
+ */
 export async function errorOfLargeMatmul(device: t.Device, side: number): Promise<number> {
   const [a, b, result] = t.range(3).map(() => input(side, side));
   const program = await device.compile([t.assign(result, t.matmulNT(a, b))]);
   const random = new t.Random("doctor");
   const [left, right] = [a, b].map((operand) => {
-    const values = new Float32Array(operand.size).map(() => 2 * random.uniform() - 1);
+    const values = new Float32Array(operand.size).map((_, i) => (i < side || i % side === 0 ? 0 : random.normal()));
     device.write(operand, values);
     return values;
   });
   await program.run();
   const found = await device.read(result);
-  const rows = t.range(side);
-  const expected = rows.map((row) => t.sumOf(rows.map((i) => left[row * side + i] * right[row * side + i])));
-  const errors = rows.map((row) => Math.abs(found[row * side + row] - expected[row]));
-  return Math.max(...errors) / Math.max(...expected.map(Math.abs));
+  device.release([a, b, result]);
+  const steps = t.range(side);
+  const samples = steps.map((row) => {
+    const column = (1237 * row + 1) % side;
+    const expected = t.sumOf(steps.map((i) => left[row * side + i] * right[column * side + i]));
+    return { size: Math.abs(expected), error: Math.abs(found[row * side + column] - expected) };
+  });
+  return Math.max(...samples.map(({ error }) => error)) / Math.max(...samples.map(({ size }) => size));
 }
 
 function resultOf(check: string, precision: t.Precision, error: number): CheckResult {

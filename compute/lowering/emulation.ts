@@ -6,7 +6,7 @@ import { max, min, mul } from "../graph/elementwise.js";
 import { matmulNT } from "../graph/primitives.js";
 import { Tensor } from "../graph/tensor.js";
 import { pad, slice, transpose } from "../graph/views.js";
-import { findSource, type Halves, split, viewOf } from "./halves.js";
+import { findSource, type Halves, scaledTwice, split, viewOf } from "./halves.js";
 import { contiguousRun, DEPTH, ROW, type Target, TERMS, WIDEST_LOAD } from "./kernel.js";
 import { matricesOf } from "./matrices.js";
 import type { OrderedGraph } from "./ordered-graph.js";
@@ -37,7 +37,7 @@ export function emulateF32(graph: OrderedGraph, target: Target): OrderedGraph {
     const left = split(right.stepUnits ? times(a, right.stepUnits) : a);
     const units = [left.rowUnits, transpose(right.rowUnits)] as const;
     // In this order, nothing overflows or underflows unless the result does.
-    const product = mul(mul(multiplyHalves([left, right], partDepth), min(...units)), max(...units));
+    const product = scaledTwice(multiplyHalves([left, right], partDepth), min(...units), max(...units));
     return tensor.shape.reduce((x, size, axis) => slice(x, axis, 0, size), product);
   });
 }

@@ -63,15 +63,18 @@ export function split(operand: Tensor, scalesSteps = false): Halves {
   const rowUnits = mul(min(max(powerAlong(DEPTH, source), LEAST_POWER), GREATEST_POWER), 1 / PEAK);
   const rowScales = contiguous(div(1, rowUnits));
   const stepUnits = scalesSteps ? max(mul(powerAlong(ROW, mul(source, rowScales)), 1 / PEAK), LEAST_POWER) : undefined;
-  const byRow = mul(source, rowScales);
   const scaled = reshape(
-    stepUnits ? mul(byRow, contiguous(div(1, stepUnits))) : byRow,
+    stepUnits ? scaledTwice(source, rowScales, contiguous(div(1, stepUnits))) : mul(source, rowScales),
     source.shape.toSpliced(-1, 0, 1),
   );
   const isHigh = reshape(toFloat(iota(2)), [2, 1]);
   const halves = applyOperation("toHalf", where(isHigh, scaled, sub(scaled, applyOperation("toHalf", scaled))));
   return { shape, halves, locate, rowUnits: inOperand(rowUnits, -1), stepUnits: stepUnits && inOperand(stepUnits, -2) };
 }
+
+/** x·first·second. The choice keeps a driver from multiplying the factors first, whose product may be out of range. */
+export const scaledTwice = (x: Tensor, first: Tensor, second: Tensor): Tensor =>
+  mul(where(isFinite(x), mul(x, first), x), second);
 
 export const viewOf = (x: Tensor, shape: Shape, locate: Locate): Tensor =>
   new Tensor({ kind: "view", view: { kind: "broadcast" }, locate }, [x], shape, "f32");
