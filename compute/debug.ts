@@ -30,7 +30,7 @@ export function debugProgram(
     const kernels = launches.map((launch, i) => {
       const { kind, description, layer } = summarize(launch);
       const [{ loop }] = launch;
-      const repeats = loop && !loop.persistentRows ? `, in a loop of ${loop.steps} steps` : "";
+      const repeats = loop && !loop.persistentGroups ? `, in a loop of ${loop.steps} steps` : "";
       return `\n## Launch ${i}: ${kind} ${description}${repeats}${layer && ` (${layer})`}\n${indent(generate(launch, i))}`;
     });
     return ["## Graph", ...graph, ...writes, ...kernels].join("\n");

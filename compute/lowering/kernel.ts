@@ -25,8 +25,8 @@ export interface Store extends Access {
 }
 
 export interface KernelLoop extends Timeline {
-  /** Set if the loop is one launch, in which this many rows take all its steps, each at its own pace. */
-  readonly persistentRows?: number;
+  /** Set if the loop is one launch, in which this many groups of rows take all its steps, each at its own pace. */
+  readonly persistentGroups?: number;
 }
 
 /** For each of `size` elements, a kernel evaluates all its stores' values and then writes them. */
@@ -131,8 +131,8 @@ export interface Target {
    * fastest first. `operandSize` counts the values that must first be split.
    */
   emulatedDepths(shape: MatmulShape, operandSize: number): number[];
-  /** The numbers of rows with which a loop's kernels would be faster as one launch, the fastest first. */
-  persistentRows(body: readonly Kernel[]): number[];
+  /** The numbers of groups with which a loop's kernels would be faster as one launch, the fastest first. */
+  persistentGroupCounts(body: readonly Kernel[]): number[];
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }
@@ -253,7 +253,10 @@ export function contiguousRun(index: Index, axis: string, size: number): number 
   return index.substitute({ [axis]: position }).strideAlong("step") === 1 ? run : 1;
 }
 
-/** Whether a reduction's largest input is contiguous along the depth, rather than from one element to the next. */
+/**
+ * Whether a reduction's largest input is contiguous along the depth, rather than from one element to the next.
+ * An input that all elements share does not count, since it stays in a cache.
+ */
 export function reducesAlongMemory(kernel: ReduceKernel): boolean {
   if (kernel.stores.some(spansDepth)) return true;
   const sizeOf = ({ buffer, index, lookup }: Load): number => (lookup || index.axes.has(ELEMENT) ? buffer.size : 0);

@@ -26,7 +26,7 @@ export function groupLaunches(kernels: readonly Kernel[], target: Target): Launc
   const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
   for (const next of kernels.map(footprintOf)) {
     const { loop } = next.kernel;
-    if (loop?.persistentRows && launches.at(-1)?.[0].kernel.loop === loop) {
+    if (loop?.persistentGroups && launches.at(-1)?.[0].kernel.loop === loop) {
       launches.at(-1)!.push(next);
       continue;
     }
@@ -58,7 +58,7 @@ const conflict = (a: Footprint, b: Footprint): boolean =>
 export function unrollLoops(launches: readonly Launch[]): { launch: number; time: number }[] {
   const loops = launches.map(([{ loop }]) => loop);
   return loops.flatMap((loop, first) => {
-    if (!loop || loop.persistentRows) return [{ launch: first, time: 0 }];
+    if (!loop || loop.persistentGroups) return [{ launch: first, time: 0 }];
     if (loops[first - 1] === loop) return [];
     const body = range(loops.length).filter((launch) => loops[launch] === loop);
     const times = loop.reverse ? range(loop.steps).toReversed() : range(loop.steps);

@@ -35,7 +35,7 @@ export function summarize(launch: Launch): KernelSummary {
   const listed = (key: "layer" | "kind"): string =>
     [...new Set(parts.map((part) => part[key]))].filter(Boolean).join(", ");
   const [{ loop }] = launch;
-  const steps = loop?.persistentRows ? loop.steps : 1;
+  const steps = loop?.persistentGroups ? loop.steps : 1;
   const summed = (key: "flops" | "bytes"): number => steps * parts.reduce((sum, part) => sum + part[key], 0);
   const description = (steps > 1 ? `${steps} steps of ` : "") + parts.map((part) => part.description).join("; ");
   return {

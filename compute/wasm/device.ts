@@ -35,7 +35,7 @@ export const TARGET: Target = {
   canShare: () => false,
   matmulChunk,
   emulatedDepths: () => [],
-  persistentRows: () => [],
+  persistentGroupCounts: () => [],
   reductionChunk,
 };
 

@@ -1,9 +1,9 @@
-// WGSL for a loop that is one dispatch. A workgroup takes one row through every step, with a barrier after each kernel.
+// WGSL for a loop that is one dispatch. A workgroup takes a row, or a few, through every step, with a barrier after each kernel.
 
 import { ceilDiv, nextPowerOfTwo } from "../arithmetic.js";
 import type { Buffer } from "../lowering/expression.js";
 import { BATCH, buffersOf, type Kernel, reductionsOf, TIME } from "../lowering/kernel.js";
-import { oneRowOf } from "../lowering/persistence.js";
+import { oneGroupOf } from "../lowering/persistence.js";
 import { mapCode, reduceCode } from "./elementwise.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { bindForAll } from "./wgsl.js";
@@ -30,8 +30,8 @@ export function valuesInStep(kernel: Kernel): number {
 }
 
 export function persistentLoopCode(shader: ShaderBuilder, body: readonly Kernel[], maxThreads: number): KernelCode {
-  const { steps, reverse, persistentRows } = body[0].loop!;
-  const kernels = body.map((kernel) => oneRowOf(kernel, persistentRows!));
+  const { steps, reverse, persistentGroups } = body[0].loop!;
+  const kernels = body.map((kernel) => oneGroupOf(kernel, persistentGroups!));
   const useful = kernels.map((kernel) => kernel.size * ceilDiv("depth" in kernel ? kernel.depth : 1, TERMS_PER_THREAD));
   const threads = Math.min(maxThreads, nextPowerOfTwo(Math.max(FEWEST_THREADS, ...useful)));
   const workgroup = { threads, bindings: bindForAll(shader, writtenBy(body)) };
@@ -47,7 +47,7 @@ workgroupBarrier();
 storageBarrier();`,
   );
   return {
-    workgroups: persistentRows!,
+    workgroups: persistentGroups!,
     threads,
     scratch: Math.max(...codes.map(({ scratch }) => scratch)),
     setsTime: true,

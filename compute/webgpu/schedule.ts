@@ -148,16 +148,16 @@ export class Schedule implements Target {
       .map(({ chunk }) => chunk);
   }
 
-  persistentRows(body: readonly Kernel[]): number[] {
+  persistentGroupCounts(body: readonly Kernel[]): number[] {
     const values = sumOf(body.map(valuesInStep));
     const { step, loop } = MAX_PERSISTENT_VALUES;
     if (values > step || values * body[0].loop!.steps > loop) return [];
     if (bindingsOfLoop(body) > this.maxBuffersPerKernel) return [];
     // A map mostly ends up in another kernel's launch.
     const allowed = DISPATCH_MICROSECONDS * Math.max(1, body.filter(({ kind }) => kind !== "map").length);
-    const cost = (rows: number): number => microsecondsToPersist(rows, body.length, values);
+    const cost = (groups: number): number => microsecondsToPersist(groups, body.length, values);
     return divisorsOf(body.map(({ size }) => size).reduce(gcd))
-      .filter((rows) => cost(rows) < allowed)
+      .filter((groups) => cost(groups) < allowed)
       .sort((a, b) => cost(a) - cost(b));
   }
 
@@ -174,7 +174,8 @@ export class Schedule implements Target {
   /** Matmuls come first, since their workgroups run longest. */
   shader(launch: Launch): Shader {
     const shader = new ShaderBuilder();
-    if (launch[0].loop?.persistentRows) return shader.build([persistentLoopCode(shader, launch, this.#maxLoopThreads)]);
+    if (launch[0].loop?.persistentGroups)
+      return shader.build([persistentLoopCode(shader, launch, this.#maxLoopThreads)]);
     const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
     return shader.build(choices.map(({ generate }) => generate(shader)));
   }

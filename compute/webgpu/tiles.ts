@@ -83,5 +83,5 @@ const MICROSECONDS_PER_VALUE = 6e-5;
 export const DISPATCH_MICROSECONDS = 8;
 
 /** A step of a persistent loop, whose `kernels` compute or sum `values` between them. */
-export const microsecondsToPersist = (rows: number, kernels: number, values: number): number =>
-  ceilDiv(rows, MULTIPROCESSORS) * (kernels * KERNEL_MICROSECONDS + (values / rows) * MICROSECONDS_PER_VALUE);
+export const microsecondsToPersist = (groups: number, kernels: number, values: number): number =>
+  ceilDiv(groups, MULTIPROCESSORS) * (kernels * KERNEL_MICROSECONDS + (values / groups) * MICROSECONDS_PER_VALUE);

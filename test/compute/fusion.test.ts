@@ -19,7 +19,7 @@ const target: Target = {
   canShare: () => false,
   matmulChunk: ({ k }) => k,
   emulatedDepths: () => [],
-  persistentRows: () => [],
+  persistentGroupCounts: () => [],
   reductionChunk: (_, depth) => depth,
 };
 
@@ -126,8 +126,8 @@ test("a GPU runs a small recurrence in one launch each way, and a large one step
 
 test("a persistent loop is cut only between rows that never read one another", () => {
   const rowsOf = (mix?: (h: t.Tensor) => t.Tensor) =>
-    launchesOf(gatedGradients(3, 8, 4, mix), { persistentRows: () => [32, 16, 8, 4, 2, 1] }).flatMap(
-      ([{ loop }]) => loop?.persistentRows ?? [],
+    launchesOf(gatedGradients(3, 8, 4, mix), { persistentGroupCounts: () => [32, 16, 8, 4, 2, 1] }).flatMap(
+      ([{ loop }]) => loop?.persistentGroups ?? [],
     );
   const flippedIn = (rows: number) => (h: t.Tensor) =>
     t.reshape(t.flip(t.reshape(h, [24 / rows, rows, 4]), 1), h.shape);

@@ -264,7 +264,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
 
     test.for(Object.entries(loops))("%s, with a dispatch for each step", async ([, build]) => {
-      const asked = vi.spyOn(Schedule.prototype, "persistentRows").mockReturnValue([]);
+      const asked = vi.spyOn(Schedule.prototype, "persistentGroupCounts").mockReturnValue([]);
       onTestFinished(() => asked.mockRestore());
       expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
     });

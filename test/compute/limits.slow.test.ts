@@ -41,7 +41,7 @@ describeWithWebGpu("WebGPU's limits", () => {
   });
 
   test("a loop whose product writes beside its operand, after a map, binds the two apart at every step", async () => {
-    const asked = vi.spyOn(Schedule.prototype, "persistentRows").mockReturnValue([]);
+    const asked = vi.spyOn(Schedule.prototype, "persistentGroupCounts").mockReturnValue([]);
     onTestFinished(() => asked.mockRestore());
     const [x, w] = [new t.Variable([3 * 8, 8]), new t.Variable([8, 8])];
     const states = t.scan({ steps: 3, reverse: false }, [x.shape, x.shape], ([sum, h]) => [
