@@ -64,7 +64,7 @@ export function fieldsOf({ table, columns, sample, rows }: FileProfile, isLibsvm
       texts,
       numbers: texts.map((text) => numberIn(text, profile.decimal)),
     };
-    const kind = isLibsvm && column === "features" ? "pairs" : kindOf(seen, rows);
+    const kind = isLibsvm && column === "features" ? "pairs" : kindOf(seen, rows, table.names !== undefined);
     const separator = ["category", "id", "text"].includes(kind) ? separatorIn(seen) : undefined;
     return { ...seen, kind: separator ? "list" : kind, separator };
   });
@@ -72,14 +72,14 @@ export function fieldsOf({ table, columns, sample, rows }: FileProfile, isLibsvm
   return fields.flatMap((field) => (field.column !== "qid" ? field : field.texts[0] ? { ...field, kind: "id" } : []));
 }
 
-function kindOf(field: Omit<Field, "kind">, rows: number): FieldKind {
+function kindOf(field: Omit<Field, "kind">, rows: number, hasHeader: boolean): FieldKind {
   const { profile, name } = field;
   if (profile.missing === rows && profile.texts.distinct < 2) return "constant";
   if (profile.lists > MOSTLY * (rows - profile.missing)) return kindOfLists(field);
   if (profile.nested > 0) return "unreadable";
   // One value among blanks is a flag. As a number it would be lost, since the blanks would be filled with its mean.
   if (profile.labels("value", [])?.length === 1) return profile.blanks > 0 ? "category" : "constant";
-  if (isNumeric(profile)) return profile.min === profile.max ? "category" : kindOfNumbers(field);
+  if (isNumeric(profile)) return profile.min === profile.max ? "category" : kindOfNumbers(field, hasHeader);
 
   const texts = field.texts.filter((text) => !isUsuallyMissing(text));
   const share = (test: (text: string) => boolean): number => texts.filter(test).length / texts.length;
@@ -113,7 +113,7 @@ function kindOfLists({ profile, name }: Omit<Field, "kind">): FieldKind {
   return profile.hasFractionInList ? "unreadable" : "list";
 }
 
-function kindOfNumbers({ profile, name, texts, ...field }: Omit<Field, "kind">): FieldKind {
+function kindOfNumbers({ profile, name, texts, ...field }: Omit<Field, "kind">, hasHeader: boolean): FieldKind {
   const { min, max } = profile;
   const isWhole = profile.wholeNumbers === profile.numbers;
   const isEpoch = [1, 1e3, 1e6, 1e9].some((unit) => min > 1e8 * unit && max < 5e9 * unit);
@@ -126,6 +126,9 @@ function kindOfNumbers({ profile, name, texts, ...field }: Omit<Field, "kind">):
   const isCode = numerals.every((text) => /^\d+$/.test(text)) && numerals.some((text) => /^0\d{3}/.test(text));
   if (isCode || (isIdName(name) && numbers.every(Number.isInteger)))
     return distinct > 0.9 * numbers.length ? "id" : isWhole || isCode ? "category" : "unreadable";
+  // pandas and R write their row labels first, with no name, and pandas reads those back as "Unnamed: 0".
+  if (field.position === 0 && /^(?:Unnamed: 0)?$/.test(name) && hasHeader && isWhole && distinct === numbers.length)
+    return "id";
   const counts =
     isWhole &&
     numbers.length >= FEW_ROWS &&

@@ -5,7 +5,7 @@ import { UsageError } from "../../files/index.js";
 import { formatList, plural } from "../../util/index.js";
 import { BEST_COMMENT, type Draft, type JobEntry } from "./draft.js";
 import type { Field } from "./fields.js";
-import { missingAmongNumbers } from "./missing-values.js";
+import { missingAmongNumbers, placeholderNumbersIn } from "./missing-values.js";
 
 const MIN_ROWS = 30;
 
@@ -40,6 +40,22 @@ function seriesOf(file: string, time: Field, features: readonly Field[]): Field[
   return series;
 }
 
+/** Past this ratio of their mean sizes, the errors of the largest series would hide all that the smallest does. */
+const MAX_SIZE_RATIO = 20;
+
+function differInSize(series: readonly Field[], { numbers }: Field, placeholders?: readonly number[]): boolean {
+  const totals = new Map<string, { sum: number; count: number }>();
+  for (const [row, number] of numbers.entries()) {
+    if (!Number.isFinite(number) || placeholders?.includes(number)) continue;
+    const key = JSON.stringify(series.map(({ texts }) => texts[row]));
+    const { sum, count } = totals.get(key) ?? { sum: 0, count: 0 };
+    totals.set(key, { sum: sum + Math.abs(number), count: count + 1 });
+  }
+  // The logarithm of 1 + x leaves sizes below 1 as they are.
+  const sizes = Array.from(totals.values(), ({ sum, count }) => Math.max(1, sum / count)).sort((a, b) => a - b);
+  return sizes.at(-1)! > MAX_SIZE_RATIO * sizes[0];
+}
+
 /** Whether the one thing to predict from is a time that differs in every row. */
 export const isOneSeries = (features: readonly Field[], rows: number): boolean =>
   features.length === 1 &&
@@ -70,10 +86,13 @@ export function draftForecast(
   for (const both of readings) if (both[order]) dates.add(both[order].localMs);
   // The past shows the level better than a trend does, which later dates would leave.
   const parts = dates.parts.filter((part) => part !== "trend");
-  const texts = missingAmongNumbers(label.profile);
+  const placeholders = placeholderNumbersIn(label);
+  const texts = [...missingAmongNumbers(label.profile), ...(placeholders ?? [])];
   const missing = texts.length > 0 ? texts : undefined;
-  const optional = label.profile.numbers < rows || undefined;
-  const scaled = { type: "dense", standardize: true, missing };
+  const optional = label.profile.numbers < rows || placeholders !== undefined || undefined;
+  const transform = differInSize(series, label, placeholders) ? "log1p" : undefined;
+  const why = transform ? ["The series differ so much in size that their logarithms are learned."] : [];
+  const scaled = { type: "dense", transform, standardize: true, missing };
   const unread = features.filter((field) => field !== time && !series.includes(field)).map(({ title }) => title);
   const columns = series.map(({ column }) => column);
   const context: JobEntry[] = [
@@ -98,7 +117,7 @@ export function draftForecast(
       inputs: [
         ["past", { ...scaled, column: `${label.column}.past`, fill: "mean" }],
         ...context,
-        ["label", { ...scaled, column: `${label.column}.next`, shape: [horizon], optional }],
+        ["label", { ...scaled, column: `${label.column}.next`, shape: [horizon], optional }, ...why],
       ],
       layers: [
         ...vectors,
@@ -115,7 +134,12 @@ export function draftForecast(
         isValidated
           ? [
               "train",
-              { passes: rows > 20_000 ? 20 : 200, batchSize: 32, best: "rmse", patience: rows > 20_000 ? 4 : 30 },
+              {
+                passes: rows > 20_000 ? 20 : 200,
+                batchSize: 32,
+                best: transform ? "cost" : "rmse",
+                patience: rows > 20_000 ? 4 : 30,
+              },
               BEST_COMMENT,
             ]
           : ["train", { passes: 100, batchSize: 32 }],

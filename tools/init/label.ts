@@ -5,12 +5,23 @@ import { UsageError } from "../../files/index.js";
 import type { ColumnProfile } from "./column-profile.js";
 import { type Field, whyUnusable } from "./fields.js";
 import { findImage } from "./image.js";
-import { falselyMissing, isNumeric, missingAmongNumbers, missingExcept } from "./missing-values.js";
+import {
+  falselyMissing,
+  isNumeric,
+  missingAmongNumbers,
+  missingExcept,
+  placeholderNumbersIn,
+} from "./missing-values.js";
 import { maxFrequency, skewness } from "./statistics.js";
 import { isClassName, LABEL_NAMES } from "./text-patterns.js";
 
 export type LabelTask =
-  | { readonly type: "regression"; readonly rows: number; readonly transform?: "log" | "log1p" }
+  | {
+      readonly type: "regression";
+      readonly rows: number;
+      readonly transform?: "log" | "log1p";
+      readonly missing?: readonly number[];
+    }
   | {
       readonly type: "classes";
       /** The number of rows that have a label. */
@@ -53,8 +64,10 @@ export function taskOf(file: string, label: Field, isOfImage: boolean, lookalike
   const refuse = (why: string): UsageError => new UsageError(`${file}: ${title} cannot be the label, since it ${why}`);
   const hasNumbers = isNumeric(profile) && ["number", "id", "category"].includes(kind);
   const isHinted = isOfImage || isClassName(name) || kind === "category";
-  if (hasNumbers && !holdsClasses(profile, isHinted))
-    return { type: "regression", rows: profile.numbers, transform: transformFor(label) };
+  if (hasNumbers && !holdsClasses(profile, isHinted)) {
+    const missing = placeholderNumbersIn(label);
+    return { type: "regression", rows: profile.numbers, transform: transformFor(label, missing), missing };
+  }
   if (kind === "list")
     throw refuse("holds lists; a job can predict those with a `class` input that has `multiple: true`");
   if (!hasNumbers && kind !== "category")
@@ -87,8 +100,8 @@ export function taskOf(file: string, label: Field, isOfImage: boolean, lookalike
 const MAX_SKEWNESS = 3;
 
 /** A logarithm, if it takes away a long tail. Where many values are 0, the estimates would fall far below the mean. */
-function transformFor({ numbers, profile }: Field): "log" | "log1p" | undefined {
-  const known = numbers.filter(Number.isFinite);
+function transformFor({ numbers, profile }: Field, missing?: readonly number[]): "log" | "log1p" | undefined {
+  const known = numbers.filter((number) => Number.isFinite(number) && !missing?.includes(number));
   if (profile.min < 0 || profile.nonzeros < 0.9 * profile.numbers || skewness(known) < MAX_SKEWNESS) return undefined;
   const transform = profile.min > 0 ? "log" : "log1p";
   return Math.abs(skewness(known.map((x) => Math[transform](x)))) < MAX_SKEWNESS / 2 ? transform : undefined;

@@ -2,6 +2,7 @@
 
 import { USUAL_MISSING } from "../../data/index.js";
 import type { ColumnProfile } from "./column-profile.js";
+import type { Field } from "./fields.js";
 import { isPlaceholder } from "./text-patterns.js";
 
 /** The share of a column's numbers that may be stray text, and the count that always may. */
@@ -32,6 +33,15 @@ const MISSING_NUMBER = /^(?:[^\d@]{1,24}|[<>≤≥]=? ?[\d.,]+)$/;
 /** The non-numeric cells of a column of numbers that stand for no value. The others make bad rows. */
 export const missingAmongNumbers = ({ nonNumeric }: ColumnProfile): string[] =>
   [...(nonNumeric.byText?.keys() ?? [])].filter((text) => isPlaceholder(text) || MISSING_NUMBER.test(text));
+
+/** A column's least or greatest value, if it is all nines, as -9999 is, and lies farther from the others than thrice their range. */
+export function placeholderNumbersIn({ numbers, profile }: Pick<Field, "numbers" | "profile">): number[] | undefined {
+  const nines = [profile.min, profile.max].filter((number) => /^-?9{2,}(?:\.9+)?$/.test(String(number)));
+  const others = numbers.filter((number) => Number.isFinite(number) && !nines.includes(number)).sort((a, b) => a - b);
+  const [low, high] = [others[0], others.at(-1)!];
+  const far = nines.filter((number) => low < high && Math.max(low - number, number - high) > 3 * (high - low));
+  return far.length > 0 ? far : undefined;
+}
 
 /** The usual spellings of a missing value that are values in this column: "None" among words, and "NA" among codes. */
 export function falselyMissing({ texts: { byText, total }, numbers }: ColumnProfile): string[] {

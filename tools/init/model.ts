@@ -6,6 +6,7 @@ import { adjacentRuns, type Field, type FieldKind } from "./fields.js";
 import type { ImageColumns } from "./image.js";
 import { labelSummary, type LabelTask } from "./label.js";
 import { falselyMissing, missingExcept } from "./missing-values.js";
+import { isUneven } from "./statistics.js";
 
 /** What a model that predicts one column from the others reads. */
 export interface JobPlan {
@@ -102,11 +103,13 @@ function branchesOf(plan: JobPlan): Branch[] {
   const missing = missingTexts.length > 0 ? missingTexts : undefined;
   const place = { columns: columnsOf(numbers, table), missing };
   const embeds = isDeep(plan) && numbers.length <= MAX_EMBEDDED;
+  const uneven = numbers.length <= MAX_EMBEDDED ? numbers.filter((field) => isUneven(field.numbers)) : [];
   const recurring = numbers.filter(hasRecurringTail);
   return [
     ...(image ? [imageBranch(image, table)] : []),
     ...(numbers.length > 0 ? [dense("numbers", place, "Numbers")] : []),
     ...(embeds && numbers.length > 0 ? [levelBranch(place, numbers.length)] : []),
+    ...(!embeds && uneven.length > 0 ? [unevenBranch({ columns: columnsOf(uneven, table), missing })] : []),
     ...(embeds && recurring.length > 0 ? [recurringBranch(recurring, table)] : []),
     ...each(of("date"), "date", dateBranch),
     ...each(of("vector"), "vector", (name, { column, profile }) =>
@@ -117,6 +120,11 @@ function branchesOf(plan: JobPlan): Branch[] {
     ...each(of("text", "characters"), "text", textBranch),
     ...of("pairs").map((): Branch => ({ input: ["features", { type: "sparse" }, "The index:value pairs."] })),
   ];
+}
+
+function unevenBranch(place: object): Branch {
+  const input = { type: "dense", ...place, transform: "quantile", standardize: true, fill: "mean" };
+  return { input: ["levels", input, "Numbers with a long tail or a far value, again as their ranks."] };
 }
 
 function levelBranch(place: object, count: number): Branch {
@@ -229,7 +237,7 @@ function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
   const { label, task, warnings } = plan;
   const comments = [`${labelSummary(plan)}.`, ...warnings.label.map((warning) => `Warning: ${warning}.`)];
   if (task.type === "classes") return ["label", { type: "class", column: label.column, ...task.options }, ...comments];
-  if (isLinear) return ["label", { type: "dense", column: label.column }, ...comments];
+  if (isLinear) return ["label", { type: "dense", column: label.column, missing: task.missing }, ...comments];
   const scaled =
     "It is scaled for training, where always answering the mean costs about 1, and predicted in its own units.";
   const { transform } = task;
@@ -238,7 +246,7 @@ function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
     : [];
   return [
     "label",
-    { type: "dense", column: label.column, transform, standardize: true },
+    { type: "dense", column: label.column, transform, standardize: true, missing: task.missing },
     ...comments,
     scaled,
     ...skewed,

@@ -42,3 +42,12 @@ export function skewness(numbers: readonly number[]): number {
   const { mean, deviation } = momentsOf(numbers);
   return numbers.reduce((sum, x) => sum + ((x - mean) / deviation) ** 3, 0) / numbers.length;
 }
+
+/** Whether standardizing would crowd most of the known numbers together: for a long tail, or for a far value such as -999. */
+export function isUneven(numbers: readonly number[]): boolean {
+  const known = numbers.filter(Number.isFinite);
+  const distinct = [...new Set(known)].sort((a, b) => a - b);
+  if (distinct.length <= 10) return false;
+  const half = (distinct.at(-1)! - distinct[0]) / 2;
+  return Math.abs(skewness(known)) > 2 || distinct.some((x, at) => x - distinct[at - 1] > half);
+}

@@ -45,6 +45,38 @@ describe("scull init", () => {
     expect(scores.mae).toBeLessThan(mean(repeated) / 3);
   });
 
+  test("learns the logarithms of series whose sizes are far apart", async () => {
+    const transformFor = async (sizes: number[]) => {
+      const lines = range(160).map((i) => `${day(i >> 1)},s${i % 2},${sizes[i % 2] * (3 + ((i * i) % 7))}\n`);
+      const { job } = await init(
+        `sizes-${sizes[1]}.csv`,
+        `day,shop,units\n${lines.join("")}`,
+        "--label units --horizon 2",
+      );
+      return [job.inputs.past.transform, job.inputs.label.transform];
+    };
+    expect(await transformFor([1, 1000])).toEqual(["log1p", "log1p"]);
+    expect(await transformFor([1, 3])).toEqual([undefined, undefined]);
+  });
+
+  test("leaves out row labels and a label's -9999, and ranks the numbers of a small table that are uneven", async () => {
+    const [even, income, coded, y] = ["even", "income", "coded", "y"].map((name) => normals(200, name));
+    const lines = range(200).map((i) => [
+      (i * 37) % 1009,
+      even[i],
+      Math.exp(2 * income[i]),
+      i % 3 ? coded[i] : -999,
+      i % 50 ? y[i] : -9999,
+    ]);
+    const { job, stdout } = await init("small.csv", `Unnamed: 0,even,income,coded,y\n${lines.join("\n")}`, "--label y");
+    expect(job.inputs).toMatchObject({
+      numbers: { columns: ["even", "income", "coded"] },
+      levels: { columns: ["income", "coded"], transform: "quantile" },
+      label: { missing: [-9999] },
+    });
+    expect(stdout).toContain("-9999");
+  });
+
   test("drafts retrieval from a log, by its columns' names or by flags", async () => {
     const log = range(200)
       .map((i) => `u${i % 20},${(i * i) % 31},${day(i)}`)
