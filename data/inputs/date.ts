@@ -31,7 +31,7 @@ type Options = z.output<typeof dateSchema>;
 export const dateEncodingSchema = z.strictObject({
   type: z.literal("date"),
   parts: z.array(partSchema).min(1),
-  /** The earliest and latest times of training, as `DateTime.localMs`. */
+  /** The earliest and latest times of training, but for any far from the rest, as `DateTime.localMs`. */
   span: z.tuple([z.number(), z.number()]),
   /** Absent if training had no date such as 1/2/2020. */
   dayFirst: z.boolean().optional(),
@@ -74,9 +74,22 @@ function featuresOf(ms: number, { parts, span: [first, last] }: Encoding): numbe
   });
 }
 
+/** The distinct dates that are remembered at each end. Of those, the outer quarter may be outliers. */
+const EXTREMES = 12;
+/** An outlier, such as the placeholder 9999-12-31, is farther from the other dates than this many times their span. */
+const OUTLIER_SPANS = 3;
+
+/** Keeps in `lowest` the lowest distinct numbers, in order. */
+function keepLowest(lowest: number[], value: number): void {
+  if (value >= (lowest.at(EXTREMES - 1) ?? Infinity) || lowest.includes(value)) return;
+  lowest.push(value);
+  lowest.sort((a, b) => a - b).splice(EXTREMES);
+}
+
 /** What varies among some dates. */
 export class DateRange {
-  readonly span: [number, number] = [Infinity, -Infinity];
+  readonly #earliest: number[] = [];
+  readonly #negatedLatest: number[] = [];
   readonly #months = new Set<number>();
   readonly #days = new Set<number>();
   readonly #weekdays = new Set<number>();
@@ -84,12 +97,22 @@ export class DateRange {
 
   add(ms: number): void {
     const date = new Date(ms);
-    this.span[0] = Math.min(this.span[0], ms);
-    this.span[1] = Math.max(this.span[1], ms);
+    keepLowest(this.#earliest, ms);
+    keepLowest(this.#negatedLatest, -ms);
     this.#months.add(date.getUTCMonth());
     this.#days.add(date.getUTCDate());
     this.#weekdays.add(date.getUTCDay());
     this.#hours.add(date.getUTCHours());
+  }
+
+  /** One outlier would leave all other dates the same trend. */
+  get span(): [first: number, last: number] {
+    const ends = [...new Set([...this.#earliest, ...this.#negatedLatest.map((ms) => -ms)])].sort((a, b) => a - b);
+    const suspects = Math.floor(ends.length / 8);
+    const [low, high] = [ends[suspects], ends.at(-1 - suspects)!];
+    const reach = OUTLIER_SPANS * (high - low);
+    const usual = ends.filter((ms) => low - reach <= ms && ms <= high + reach);
+    return [Math.min(...usual), Math.max(...usual)];
   }
 
   /** A cycle needs most of a turn, or later dates would meet weights that nothing has trained. */
