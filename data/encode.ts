@@ -1,12 +1,13 @@
 // Applies an encoding to rows of cells, which gives the typed arrays that a model reads.
 
 import { UsageError } from "../files/index.js";
+import { plural } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
-import { CellError } from "./cells/cell.js";
+import { type Cell, CellError, describe } from "./cells/cell.js";
 import { ColumnMarks } from "./column-marks.js";
 import { findViolations } from "./constraints.js";
 import { type Encoding, typeOf } from "./inputs/index.js";
-import type { DataRole, Encoder } from "./inputs/input.js";
+import { type DataRole, type Encoder, roleNames } from "./inputs/input.js";
 import { checkExist, type FileSet, listFiles, nameOf } from "./io/paths.js";
 import { savedJoins } from "./joins.js";
 import { type BoundChunk, noRowsIn, type ReadContext, readInputs, type RowSelection } from "./read.js";
@@ -54,6 +55,8 @@ export class RowEncoder {
   /** Encoders count what they see, so where rows may be skipped, a second set tries each row first. */
   readonly #dryRun?: RowEncoder;
   #encoders: Encoder[] = [];
+  /** The rows whose key a join lacks, and the first such key. */
+  #unmatched?: { rows: number; readonly key: Cell };
 
   constructor(private readonly context: EncodeContext) {
     const { spec, encoding, inputs, badRows } = context;
@@ -72,16 +75,40 @@ export class RowEncoder {
 
   /** Lines for the user about all the rows, once they are encoded. */
   report(role: DataRole): string[] {
-    return this.#encoders.flatMap((encoder) => encoder.report(role));
+    const unmatched = role === "train" ? [] : this.#unmatchedIn(`the ${roleNames[role]}`);
+    return [...unmatched, ...this.#encoders.flatMap((encoder) => encoder.report(role))];
   }
 
   omissions(where: string): string[] {
-    return this.#encoders.flatMap((encoder) => encoder.omissions?.(where) ?? []);
+    return [...this.#unmatchedIn(where), ...this.#encoders.flatMap((encoder) => encoder.omissions?.(where) ?? [])];
   }
 
   /** The `ids` of the encoders that have them, by input. */
   get ids(): Record<string, string[][]> {
     return Object.fromEntries(this.#encoders.flatMap(({ ids }, i) => (ids ? [[this.context.inputs[i], ids]] : [])));
+  }
+
+  #unmatchedIn(where: string): string[] {
+    if (!this.#unmatched) return [];
+    const { rows, key } = this.#unmatched;
+    return [`data.join has nothing for ${plural(rows, "row")} of ${where}, such as that with the key ${describe(key)}`];
+  }
+
+  /** Adds to `unknown` the inputs that read a joined column for a key which the join lacks. */
+  #noteUnmatched(
+    { chunk: { unmatchedKey }, layout }: BoundChunk,
+    indices: readonly number[],
+    unknown: string[][],
+  ): void {
+    for (const [row, index] of unmatchedKey ? indices.entries() : []) {
+      const found = layout.bindings.flatMap(({ name, columns }) => {
+        const key = columns.map((column) => unmatchedKey!(index, column)).find((one) => one !== undefined);
+        return key === undefined ? [] : { name, key };
+      });
+      if (found.length === 0) continue;
+      unknown[row] = [...new Set([...(unknown[row] ?? []), ...found.map(({ name }) => name)])];
+      (this.#unmatched ??= { rows: 0, key: found[0].key }).rows++;
+    }
   }
 
   /** Starts again without any rows that prove bad, since they may have left part of themselves in the stores. */
@@ -112,9 +139,13 @@ export class RowEncoder {
       bound.reject(indices[row], new CellError(columns.at(offset) ?? columns[0], expected, found));
       bad.add(row);
     }
-    if (bad.size === 0) return { ...rows, indices, unknown };
-    const others = indices.filter((_, row) => !bad.has(row));
-    return this.#encode(bound, others);
+    if (bad.size > 0)
+      return this.#encode(
+        bound,
+        indices.filter((_, row) => !bad.has(row)),
+      );
+    this.#noteUnmatched(bound, indices, unknown);
+    return { ...rows, indices, unknown };
   }
 }
 

@@ -7,7 +7,7 @@ import { ColumnFinder, type Column, type Join, namesIn, type SavedColumns } from
 import { optionsForEvalFile } from "./formats/eval-files.js";
 import { foldName, locateCell } from "./formats/format.js";
 import { readChunks, type ReadOptions } from "./formats/index.js";
-import { findJoinedRow, isBlank } from "./formats/join.js";
+import { findJoinedRow, isBlank, isUnmatched } from "./formats/join.js";
 import { cellSize, textOf } from "./formats/values.js";
 import { sourceColumnOf } from "./formats/windows.js";
 import { columnsOf, type Encoding } from "./inputs/index.js";
@@ -127,8 +127,13 @@ export function joinsOfRecords({ columns, joins = [] }: SavedColumns): Join[] {
   });
 }
 
-/** A program's row, with the joined cells that it lacks. A list of keys gives lists of cells. */
-export function joinRecord(record: object, joins: readonly Join[], place: string): object {
+/** A program's row, with the joined cells that it lacks. A list of keys gives lists of cells. `unmatched` gets any key that a join lacks, by the folded name of the column that it leaves empty. */
+export function joinRecord(
+  record: object,
+  joins: readonly Join[],
+  place: string,
+  unmatched: Map<string, Cell>,
+): object {
   if (joins.length === 0 || !isMapping(record)) return record;
   const whole = Object.assign(Object.create(null) as Record<string, unknown>, record);
   for (const join of joins) {
@@ -139,6 +144,7 @@ export function joinRecord(record: object, joins: readonly Join[], place: string
       if (own !== undefined && !(isBlank(whole[own]) && finder.has(join.on))) continue;
       const cellFor = (key: unknown): unknown => cells[findJoinedRow(join, textOf(key as Cell)) ?? -1] ?? null;
       const key = whole[names[finder.find(join.on)]];
+      if (!Array.isArray(key) && isUnmatched(join, textOf(key as Cell))) unmatched.set(foldName(name), key as Cell);
       whole[own ?? name] = Array.isArray(key) ? key.map(cellFor) : cellFor(key);
     }
   }

@@ -227,5 +227,6 @@ function aligner(table: Table, to: readonly number[], from: readonly number[]): 
     rows: chunk.rows.map((row) => sources.map((source): Cell => row[source])),
     locate: (row, column, item) => chunk.locate(row, sources[column], item),
     text: (row, column) => chunk.text(row, sources[column]),
+    unmatchedKey: chunk.unmatchedKey && ((row, column) => chunk.unmatchedKey!(row, sources[column])),
   });
 }

@@ -1,7 +1,7 @@
 // What a format is: a stream of rows of cells that knows nothing of what the cells will become.
 
 import { UsageError } from "../../files/index.js";
-import { describe, type Row } from "../cells/cell.js";
+import { type Cell, describe, type Row } from "../cells/cell.js";
 import type { Join } from "../cells/columns.js";
 import type { TokenRule } from "../cells/tokens.js";
 
@@ -32,6 +32,8 @@ export interface Chunk {
   locate(row: number, column: number, item?: number): string;
   /** A cell as the file wrote it. */
   text(row: number, column: number): string;
+  /** For a joined cell that is empty because the other file lacks the row's key: that key. */
+  readonly unmatchedKey?: (row: number, column: number) => Cell | undefined;
 }
 
 /** Such as `train.csv, line 7, column "age"`. */
@@ -43,7 +45,9 @@ export function locateCell(chunk: Chunk, row: number, column: number, item?: num
 /** A chunk of `rows`, each of which stands for the row of `chunk` that `source` gives. */
 export function remapRows(chunk: Chunk, rows: readonly Row[], source: (row: number) => number): Chunk {
   const locate: Chunk["locate"] = (row, column, item) => chunk.locate(source(row), column, item);
-  return { ...chunk, rows, locate, text: (row, column) => chunk.text(source(row), column) };
+  const unmatchedKey: Chunk["unmatchedKey"] =
+    chunk.unmatchedKey && ((row, column) => chunk.unmatchedKey!(source(row), column));
+  return { ...chunk, rows, locate, text: (row, column) => chunk.text(source(row), column), unmatchedKey };
 }
 
 /** The options of a reading that do not come from the job. */

@@ -17,6 +17,9 @@ export function findJoinedRow({ keys }: Join, key: Cell): number | undefined {
 /** Whether a row's own cell gives way to the joined one. */
 export const isBlank = (cell: unknown): boolean => cell === undefined || cell === null || textIn(cell as Cell) === "";
 
+/** A blank key is a missing value, and not one that the join lacks. */
+export const isUnmatched = (join: Join, key: Cell): boolean => !isBlank(key) && findJoinedRow(join, key) === undefined;
+
 /** A join, with the positions in a joined row of its key and of each of its columns. */
 interface PlacedJoin {
   readonly join: Join;
@@ -65,6 +68,10 @@ export async function* joinRows(
           ? `${chunk.locate(row, 0)}, joined by the key ${describe(keyOf(row, column))}`
           : chunk.locate(row, column, item),
       text: (row, column) => (isJoined(row, column) ? textOf(rows[row][column]) : chunk.text(row, column)),
+      unmatchedKey(row, column) {
+        const one = isBlank(rows[row][column]) && placed.find(({ positions }) => positions.includes(column));
+        return one && isUnmatched(one.join, rows[row][one.key]) ? rows[row][one.key] : undefined;
+      },
     };
   }
   for (const [{ join }, key] of isTraining ? unmatched : []) {

@@ -1,7 +1,7 @@
 // The features that a job makes of its columns: transforms, buckets, dates, crosses, histories and joins.
 import { describe, expect, test } from "vitest";
 import { range } from "../../dist/compute/index.js";
-import { RecordEncoder } from "../../dist/data/index.js";
+import { readRows, RecordEncoder } from "../../dist/data/index.js";
 import { load, plain, refusal, reread, sequences, write } from "./support.js";
 
 const csv = (text: string) => write(text, ".csv");
@@ -67,6 +67,16 @@ describe("date", () => {
     expect(plain(loaded.train).x.slice(31, 62)).toEqual(close(expected));
     expect((await later(loaded, ["2031-01-01"]))[0]).toBe(1);
     expect(await later(loaded, ["NA"])).toEqual(range(31).fill(0));
+  });
+
+  test.for([
+    [8, ["9999-12-31"]],
+    [40, ["0001-01-01", "1900-01-01", "9999-12-30", "9999-12-31", "9999-12-31"]],
+  ] as const)("%i dates keep their trend beside %j", async ([count, outliers]) => {
+    const days = range(count).map((i) => new Date(Date.UTC(2020, 0, 1 + i)).toJSON());
+    const { train } = await loadX([...days, ...outliers], { type: "date", parts: ["trend"] });
+    const ends = outliers.map((text) => (text < "2020" ? -1 : 1));
+    expect(plain(train).x).toEqual(close([...range(count).map((i) => (2 * i) / (count - 1) - 1), ...ends]));
   });
 
   test("every spelling of a time gives the same, by the writer's own clock", async () => {
@@ -174,6 +184,26 @@ describe("join", () => {
     expect((await reread(loaded, later, ["x"])).values.x).toEqual([1, 2.25, 1, 4, 1, 5]);
     const encoder = new RecordEncoder(loaded.spec, loaded.encoding, { inputs: ["x"] }, false);
     expect(plain(await encoder.encode([{ item: "b", count: 1, price: undefined }], 0)).x).toEqual([1, 2.25]);
+  });
+
+  test("a later key that it lacks is unknown, unless the row has its own value or no key", async () => {
+    const { spec, encoding } = await loadLog("item,count\nb,1\n");
+    const expected = [undefined, ["x"], undefined, undefined];
+    const omissions: string[] = [];
+    const found: unknown[] = [];
+    const file = csv("price,count,item\n,1,b\n,1,SKU7\n5,1,new\n,1,\n");
+    for await (const { count, unknown } of readRows(spec, encoding, file, { inputs: ["x"], omissions }))
+      found.push(...range(count).map((row) => unknown[row]));
+    expect(found).toEqual(expected);
+    expect(omissions).toEqual([`data.join has nothing for 1 row of ${file}, such as that with the key "SKU7"`]);
+
+    const records = [{ item: "b" }, { item: "SKU7" }, { item: "new", price: 5 }, { item: null }];
+    const encoder = new RecordEncoder(spec, encoding, { inputs: ["x"] }, false);
+    const { unknown } = await encoder.encode(
+      records.map((record) => ({ ...record, count: 1 })),
+      0,
+    );
+    expect(unknown).toEqual(expected);
   });
 
   test("a range takes all the joined columns between its ends", async () => {
