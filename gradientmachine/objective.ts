@@ -20,13 +20,17 @@ import type { Graph } from "./graph.js";
 import { centreOf } from "./layers/window.js";
 import { MaskLabel } from "./mask-label.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
-import { type Scaling, scalingOf } from "./scaling.js";
+import { needsDoubles, type Scaling, scalingOf } from "./scaling.js";
 import { leavesTokensOut, scoredIds, scoredMask, skipsFirst, wordsOf } from "./scored-tokens.js";
 import { undoTransformInGraph } from "./transform.js";
 import type { Wiring } from "./wiring.js";
 
 /** A cost's output, with the items that it has a row for. */
-export type ObjectiveOutput = CostOutput & { readonly items: Items };
+export type ObjectiveOutput = CostOutput & {
+  readonly items: Items;
+  /** Whether `output` is too coarse in float32, so that the host should unscale the `estimates` in doubles. */
+  readonly isCoarse?: boolean;
+};
 
 const KINDS = {
   class: "a class input",
@@ -306,12 +310,15 @@ export class Objective {
     throw new ModelError(this.wiring.nodeOf(this.layers[0]).path, message);
   }
 
-  #inOwnUnits({ estimates }: CostOutput, { feed }: Graph): Partial<CostOutput> {
+  #inOwnUnits({ estimates }: CostOutput, { feed }: Graph): Partial<ObjectiveOutput> {
     if (!estimates || !this.scaling) return {};
     const { scale, offset, transform } = this.scaling;
     const [scales, offsets] = [scale, offset].map((numbers) => feed.constant([this.size], (i) => numbers[i]));
     const output = t.add(t.mul(estimates, scales), offsets);
-    return { output: transform ? undoTransformInGraph(transform, output, feed.constant.bind(feed)) : output };
+    return {
+      output: transform ? undoTransformInGraph(transform, output, feed.constant.bind(feed)) : output,
+      isCoarse: needsDoubles(this.scaling),
+    };
   }
 
   #checkItems({ sequence }: Items): void {

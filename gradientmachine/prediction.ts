@@ -8,6 +8,10 @@ import type { Graph } from "./graph.js";
 import type { GradientMachine } from "./machine.js";
 import type { Objective, ObjectiveOutput } from "./objective.js";
 import { byStep, type TimeAxis, type Value } from "./rows.js";
+import { inOwnUnits, type Scaling } from "./scaling.js";
+
+/** Doubles are only for estimates that float32 cannot tell apart. */
+export type OutputValues = Float32Array | Float64Array;
 
 /** What one head, or one layer, gives for a row. */
 export interface HeadOutput {
@@ -15,7 +19,7 @@ export interface HeadOutput {
    * The row's values or, for a sequence, each token's. For a classifier, these are the classes' probabilities. A mask is
    * the class numbers of each line of pixels.
    */
-  readonly output: Float32Array | Float32Array[];
+  readonly output: OutputValues | OutputValues[];
   /** The predicted class or, for a sequence, classes. For `multiLabel`, the labels that hold. */
   readonly choice?: number | number[];
   /** The input whose tokens these are, if they are an input's. */
@@ -44,19 +48,24 @@ export function predictor(
     ...(layer === undefined ? network.predictingLayers : [layer]),
     ...scored.flatMap((one) => one.layers),
   ];
-  let parts: { head?: Objective; values: Value[] }[] = [];
+  let parts: { head?: Objective; values: Value[]; scaling?: Scaling }[] = [];
   const forward = machine.forward(rows, layers, (graph) => {
     const built = new Map<Objective, ObjectiveOutput>();
     const outputOf = (objective: Objective): ObjectiveOutput =>
       built.get(objective) ?? built.set(objective, objective.build(graph)).get(objective)!;
     const valuesOf = (head: Objective): Value[] => {
-      const { output, choice, symbols, mask, items } = outputOf(head);
+      const { output, choice, symbols, mask, estimates, isCoarse, items } = outputOf(head);
+      if (isCoarse) return [{ tensor: estimates!, items }];
       if (mask) return [{ tensor: mask, items }];
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
     parts =
       layer === undefined
-        ? network.heads.map((head) => ({ head, values: valuesOf(head) }))
+        ? network.heads.map((head) => ({
+            head,
+            values: valuesOf(head),
+            scaling: outputOf(head).isCoarse ? head.scaling : undefined,
+          }))
         : [{ values: [graph.value(layer)] }];
     const losses = scored.map((one) => ({ tensor: one.losses(graph, outputOf(one)), items: outputOf(one).items }));
     return [...parts.flatMap(({ values }) => values), ...losses];
@@ -67,8 +76,8 @@ export function predictor(
       for (const row of rowsHolding(indices, network.inputs[input], batch.values[input])) unknownIn[row].add(input);
     };
     const columns = await forward(batch, firstRow, { onUnknown });
-    const byHead = parts.map(({ head, values }) =>
-      outputsOf(columns.splice(0, values.length), values[0].items.sequence, head),
+    const byHead = parts.map(({ head, values, scaling }) =>
+      outputsOf(columns.splice(0, values.length), values[0].items.sequence, head, scaling),
     );
     const losses = columns.map(rowsOf);
     const costOf = (row: number): number | null => {
@@ -84,11 +93,18 @@ export function predictor(
   };
 }
 
-function outputsOf([outputs, choices]: readonly Column[], sequence?: TimeAxis, head?: Objective): HeadOutput[] {
+/** `scaling` is given for outputs that are still scaled. */
+function outputsOf(
+  [outputs, choices]: readonly Column[],
+  sequence?: TimeAxis,
+  head?: Objective,
+  scaling?: Scaling,
+): HeadOutput[] {
   const along = sequence?.isFixed ? undefined : sequence?.input;
   const chosen = choices && rowsOf(choices);
-  return rowsOf(outputs).map((values, row) => {
-    if (head?.mask) return { output: linesOf(values, head.mask.size, head.size) };
+  return rowsOf(outputs).map((floats, row) => {
+    if (head?.mask) return { output: linesOf(floats, head.mask.size, head.size) };
+    const values = scaling ? Float64Array.from(floats, (value, i) => inOwnUnits(value, i, scaling)) : floats;
     if (!sequence && head?.options.type === "multiLabel")
       return { output: values, choice: t.range(values.length).filter((label) => values[label] > 0.5) };
     if (!sequence) return { output: values, choice: chosen?.[row][0] };

@@ -32,6 +32,17 @@ export function inOwnUnits(scaled: number, i: number, scaling?: Scaling): number
   return transform ? undoTransform(transform, feature, value) : value;
 }
 
+/** Past this ratio of their size to their spread, float32 rounds values by a ten-thousandth of that spread. */
+const MAX_FLOAT32_RATIO = 2 ** 10;
+
+/** Whether values lie so close together, for their size, that their own units need doubles, as times and latitudes do. */
+export function needsDoubles(scaling: Scaling): boolean {
+  return scaling.scale.some((_, i) => {
+    const [low, high] = [-1, 1].map((scaled) => inOwnUnits(scaled, i, scaling));
+    return Math.abs(low + high) > MAX_FLOAT32_RATIO * (high - low);
+  });
+}
+
 /** The relative error of a few float32 operations. */
 const ROUNDING = 2 ** -21;
 

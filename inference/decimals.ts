@@ -19,7 +19,8 @@ export function shortestDecimal(value: number): number {
 }
 
 /** Negative zero becomes 0, as it does in JSON. */
-export function decimalsOf(values: Float32Array): number[] {
+export function decimalsOf(values: Float32Array | Float64Array): number[] {
+  if (values instanceof Float64Array) return Array.from(values, (value) => value + 0);
   const decimals: number[] = [];
   for (let i = 0; i < values.length; i++) decimals.push(shortestDecimal(values[i]) + 0);
   return decimals;

@@ -236,7 +236,7 @@ export class Predictor {
     const predictions = await this.#forward(rows, context);
     const queries = predictions.map(({ output }) =>
       Array.isArray(output) ? (output.at(-1) ?? new Float32Array(retriever.width)) : output,
-    );
+    ) as Float32Array[];
     const tops = await retriever.top(rows, queries, k);
     return predictions.map(({ unknown, kept }, row) => {
       const top = tops[row].map(({ candidate, score }) => ({ id: ids[candidate], score }));

@@ -9,6 +9,7 @@ interface HeadShape {
   /** [rows, values], [rows, tokens, values] or [rows, height, width], with -1 for any length. */
   readonly shape: readonly number[];
   readonly hasLabel: boolean;
+  readonly isOfDoubles?: boolean;
 }
 
 export interface ModelTraits {
@@ -49,10 +50,11 @@ function headShapesOf(network: Network): HeadShape[] {
   const graph = network.shapeGraph();
   return network.heads.map((head) => {
     if (head.mask) return { shape: [-1, ...head.mask.size], hasLabel: false };
-    const { output, choice, symbols, items } = head.build(graph);
+    const { output, choice, symbols, isCoarse, items } = head.build(graph);
     return {
       shape: shapeOf({ tensor: output, items }),
       hasLabel: Boolean(choice ?? symbols) || (head.options.type === "multiLabel" && !items.sequence),
+      isOfDoubles: isCoarse,
     };
   });
 }

@@ -73,7 +73,7 @@ export function joinArrays<T extends Words | Uint8Array = Float32Array>(parts: r
   return whole;
 }
 
-export function allFinite(values: Float32Array): boolean {
+export function allFinite(values: Float32Array | Float64Array): boolean {
   for (let i = 0; i < values.length; i++) if (!Number.isFinite(values[i])) return false;
   return true;
 }

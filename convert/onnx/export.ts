@@ -5,7 +5,7 @@ import { refuseQuantized, type SavedFile } from "../../checkpoint/index.js";
 import * as t from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "../../gradientmachine/index.js";
-import type { Graph, Network, Objective, Value } from "../../gradientmachine/index.js";
+import type { Graph, Network, Objective, Scaling, Value } from "../../gradientmachine/index.js";
 import { checkLayer, withSavedModel } from "../../inference/index.js";
 import { Builder } from "./builder.js";
 import { type FormulaExporter, UnsupportedError } from "./formulas.js";
@@ -64,6 +64,8 @@ interface TracedOutput {
   readonly head?: Objective;
   readonly tensor: t.Tensor;
   readonly along?: string;
+  /** Set if `tensor` is still scaled, and must be unscaled in doubles. */
+  readonly scaling?: Scaling;
 }
 
 function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
@@ -81,8 +83,10 @@ function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
   };
   if (model.layer !== undefined) return { graph, exporter: feed.exporter, outputs: [vectorsOf("output", model.layer)] };
   const heads = network.heads.map((head) => {
-    const { output, items } = head.build(graph);
-    return { name: network.heads.length > 1 ? head.name : "output", head, ...byRow(output, items) };
+    const { output, estimates, isCoarse, items } = head.build(graph);
+    const scaling = isCoarse && !items.sequence && !head.scaling!.transform ? head.scaling : undefined;
+    const name = network.heads.length > 1 ? head.name : "output";
+    return { name, head, scaling, ...byRow(scaling ? estimates! : output, items) };
   });
   const towers = network.heads.some(({ cost }) => cost.label === "item") ? (["query", "candidate"] as const) : [];
   const vectors = towers.map((name) => vectorsOf(name, network.retrieval![name]));
@@ -126,6 +130,9 @@ function emitLayer(g: Builder, model: SavedModel, node: Network["nodes"][number]
   return emit(graph.value(name).tensor);
 }
 
+const unscaledInDoubles = (g: Builder, x: string, { scale, offset }: Scaling): string =>
+  g.add(g.mul(g.cast(x, "float64"), g.constant("float64", scale)), g.constant("float64", offset));
+
 function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs: OnnxOutput[] } {
   const { network, metadata } = model;
   const g = new Builder();
@@ -152,7 +159,7 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
       exporter.bind(tensor, () => y, channelsFirstOrder(tensor));
     }
   }
-  const outputs = traces[0].outputs.map(({ name, head, tensor, along }, i) => {
+  const outputs = traces[0].outputs.map(({ name, head, tensor, along, scaling }, i) => {
     g.scope = head?.name ?? name;
     const subject = head ? `the cost ${head.options.type}` : `the ${name}`;
     const result = emitBoth(subject, (one) => one.exporter.emit(one.outputs[i].tensor));
@@ -166,8 +173,8 @@ function translate(model: SavedModel, path: string): { graph: OnnxGraph; outputs
       name,
       head,
       along,
-      result,
-      port: { name: isTaken ? `model.${name}` : name, type: "float32", shape } as const,
+      result: scaling ? unscaledInDoubles(g, result, scaling) : result,
+      port: { name: isTaken ? `model.${name}` : name, type: scaling ? "float64" : "float32", shape } as const,
     };
   });
   if (refusals.length > 0)

@@ -60,10 +60,12 @@ export function decodeRaw(name: string, datatype: Datatype, raw: Buffer): unknow
   return values;
 }
 
-/** For the datatypes of outputs: FP32, INT32 and BYTES. */
+const OUTPUT_ARRAYS = { FP32: Float32Array, FP64: Float64Array, INT32: Int32Array };
+
+/** For the datatypes of outputs: those above, and BYTES. */
 export function encodeRaw({ datatype, values }: Tensor): Buffer {
   if (datatype !== "BYTES")
-    return Buffer.from(new (datatype === "FP32" ? Float32Array : Int32Array)(values as number[]).buffer);
+    return Buffer.from(new OUTPUT_ARRAYS[datatype as keyof typeof OUTPUT_ARRAYS](values as number[]).buffer);
   const texts = values as string[];
   const raw = Buffer.alloc(texts.reduce((sum, text) => sum + LENGTH_BYTES + Buffer.byteLength(text), 0));
   let at = 0;

@@ -20,8 +20,9 @@ export interface Output {
 export function outputsOf({ model, traits, searches }: ServedModel): Output[] {
   const { generates, headShapes } = traits;
   const ofHead = (prefix: string, index: number, pick: (prediction: Prediction) => HeadPrediction): Output[] => {
-    const { shape, hasLabel } = headShapes[index];
-    const output: Output = { name: `${prefix}output`, datatype: "FP32", shape, read: (row) => pick(row).output };
+    const { shape, hasLabel, isOfDoubles } = headShapes[index];
+    const datatype = isOfDoubles ? "FP64" : "FP32";
+    const output: Output = { name: `${prefix}output`, datatype, shape, read: (row) => pick(row).output };
     const label = ofRows(`${prefix}label`, "BYTES", (row) => asText(pick(row).label ?? ""));
     const length = ofRows(`${prefix}length`, "INT32", (row) => pick(row).output.length);
     return [output, ...(hasLabel ? [label] : []), ...(generates || shape.length > 2 ? [length] : [])];

@@ -48,6 +48,15 @@ const work = new Workspace({
       optimizer: { type: "sgd", learningRate: 0.001 },
       train: { passes: 1, batchSize: 16 },
     });`,
+  "times.csv": `x,time\n${lines(16, (i) => `${i},${1.7e9 + 3 * i}`)}`,
+  "times.json": JSON.stringify({
+    data: { format: "csv", train: "times.csv" },
+    inputs: { x: { type: "dense", standardize: true }, time: { type: "dense", standardize: true } },
+    layers: { out: fc(1, "x") },
+    cost: { type: "squaredError", label: "time" },
+    optimizer: { type: "sgd", learningRate: 0.3 },
+    train: { passes: 30, batchSize: 16 },
+  }),
   "images.json": job(
     { format: "images", train: "photos" },
     { image: { type: "image", size: 4 }, label: { type: "class" } },
@@ -73,6 +82,17 @@ async function infer(server: Server, inputs: object[], parameters?: object): Pro
   expect(outputs).toMatchObject(declared.map((one: any) => ({ ...one, shape: one.shape.map(anyLength) })));
   return byName(outputs);
 }
+
+test("times, which float32 would round to minutes, are predicted and served as doubles", async () => {
+  const server = await serve("times.json");
+  const times = (await predicted(work, "times times.csv")).map(({ output }) => output[0]);
+  expect(times.map((time) => time - 1.7e9)).toEqual(times.map((_, i) => expect.closeTo(3 * i, 3)));
+  expect(await server.ask("/predict", { x: 1 })).toMatchObject([200, { output: [times[1]] }]);
+  expect((await infer(server, [tensor("x", "FP32", [1])])).output).toMatchObject({
+    datatype: "FP64",
+    data: [times[1]],
+  });
+});
 
 /** A row's answer must differ by its place in a list, and not by the requests around it. */
 async function expectOwnNoise(server: Server, path: string, row: unknown): Promise<void> {

@@ -430,6 +430,11 @@ const cases: Record<string, Case> = {
     { ...dense(2)[0], transform: "log1p", standardize: true },
     dense(2)[1],
   ]),
+  "a label of times, which needs doubles": judged(
+    { type: "huber" },
+    1,
+    oneOf({ type: "dense", standardize: true }, [1.7e9 + 1, 1.7e9 + 2, 1.7e9 + 5]),
+  ),
   "some of the negatives": judged({ type: "logistic", negativesKept: 0.1 }, 1, classes(2)),
   modifiedHuber: judged({ type: "modifiedHuber" }, 1, classes(2)),
   multiLabel: judged({ type: "multiLabel" }, 1, share),
