@@ -38,6 +38,10 @@ export const limits = {
   tokenizerBytes: 2 ** 26,
   tokenizerSettingsBytes: 2 ** 22,
   tokenizedCharacters: 2 ** 20,
+  /** Characters in a piece of a Unigram vocabulary, which bound the work at each character of a text. */
+  pieceLength: 1024,
+  /** What one rule of a `Precompiled` normalizer writes. The longest of NFKC has 33 bytes. */
+  replacementBytes: 128,
   /** The patterns that the braces in one stand for. */
   patternAlternatives: 1024,
   /** Levels of folders within a folder of data. */

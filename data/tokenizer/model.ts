@@ -3,7 +3,8 @@
 import { UsageError } from "../../files/index.js";
 import { copyText } from "../cells/cell.js";
 import { loadLibrary } from "./library.js";
-import type { ModelConfig } from "./schema.js";
+import type { ModelConfig, UnigramConfig } from "./schema.js";
+import { createUnigram } from "./unigram.js";
 
 const MAX_CACHED_WORDS = 2 ** 16;
 const MAX_CACHED_LENGTH = 64;
@@ -12,7 +13,8 @@ const MAX_CACHED_LENGTH = 64;
 const BEFORE_SPACES = /(?<=[^▁])(?=▁)/u;
 
 export interface Model {
-  readonly ids: ReadonlyMap<string, number>;
+  /** The spelling of each id that has one. */
+  readonly tokens: readonly (string | undefined)[];
   /** Cuts a word where no token can cross, into parts that recur. */
   readonly split: (word: string) => string[];
   encode(word: string): readonly number[];
@@ -20,6 +22,27 @@ export interface Model {
 
 /** Throws UsageError. */
 export function createModel(config: ModelConfig): Model {
+  const model = config.type === "Unigram" ? unigramModel(config) : libraryModel(config);
+  const cache = new Map<string, readonly number[]>();
+  return {
+    ...model,
+    encode(word) {
+      let found = cache.get(word);
+      if (found) return found;
+      found = model.encode(word);
+      if (cache.size === MAX_CACHED_WORDS) cache.clear();
+      if (word.length <= MAX_CACHED_LENGTH) cache.set(copyText(word), found);
+      return found;
+    },
+  };
+}
+
+function unigramModel(config: UnigramConfig): Model {
+  // A word stays whole, since the rounding of the scores before a place can decide a tie after it.
+  return { tokens: config.vocab.map(([piece]) => piece), split: (word) => [word], encode: createUnigram(config) };
+}
+
+function libraryModel(config: Exclude<ModelConfig, UnigramConfig>): Model {
   const ids = new Map(Object.entries(config.vocab));
   const unknown = config.unk_token;
   if (typeof unknown === "string" && !ids.has(unknown))
@@ -36,17 +59,11 @@ export function createModel(config: ModelConfig): Model {
     !config.ignore_merges &&
     ids.has("▁") &&
     ![...ids.keys()].some((token) => BEFORE_SPACES.test(token));
-  const cache = new Map<string, number[]>();
+  const tokens: (string | undefined)[] = [];
+  for (const [token, id] of ids) tokens[id] = token;
   return {
-    ids,
+    tokens,
     split: (word) => (isSeparable ? word.split(BEFORE_SPACES) : [word]),
-    encode(word) {
-      let found = cache.get(word);
-      if (found) return found;
-      found = cut([kept(word)]).map((token) => ids.get(token)!);
-      if (cache.size === MAX_CACHED_WORDS) cache.clear();
-      if (word.length <= MAX_CACHED_LENGTH) cache.set(copyText(word), found);
-      return found;
-    },
+    encode: (word) => cut([kept(word)]).map((token) => ids.get(token)!),
   };
 }

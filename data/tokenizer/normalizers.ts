@@ -2,6 +2,7 @@
 // sigma, in white space and in the CJK characters past U+FFFF.
 
 import { createReplacer, SPACE, trimEnd, trimStart } from "./patterns.js";
+import { createPrecompiled } from "./precompiled.js";
 import type { NormalizerConfig } from "./schema.js";
 
 type Normalizer = (text: string) => string;
@@ -41,6 +42,8 @@ function createStage(config: NormalizerConfig): Normalizer {
       };
     case "Prepend":
       return (text) => text && config.prepend + text;
+    case "Precompiled":
+      return createPrecompiled(config.precompiled_charsmap);
     case "Replace":
       return createReplacer(config);
   }

@@ -44,6 +44,7 @@ const normalizerSchema = z.lazy(() =>
       z.object({ type: z.enum(["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents"]) }),
       stage("Strip", { strip_left: z.boolean(), strip_right: z.boolean() }),
       stage("Prepend", { prepend: z.string() }),
+      stage("Precompiled", { precompiled_charsmap: z.string("expected base64") }),
       replace,
     ],
     unknownType,
@@ -84,6 +85,25 @@ const vocab = z.custom<Record<string, number>>(
 );
 const isMerge = (merge: unknown): boolean => typeof merge === "string" || (Array.isArray(merge) && merge.length === 2);
 
+type ScoredPiece = readonly [piece: string, score: number];
+const isScoredPiece = (entry: unknown): boolean =>
+  Array.isArray(entry) &&
+  entry.length === 2 &&
+  typeof entry[0] === "string" &&
+  entry[0].length <= limits.pieceLength &&
+  entry[0].isWellFormed() &&
+  Number.isFinite(entry[1]);
+const scoredPieces = z
+  .custom<readonly ScoredPiece[]>(
+    (value) => Array.isArray(value) && value.length > 0 && value.length <= limits.vocabulary,
+    `expected a list of 1 to ${limits.vocabulary} pieces`,
+  )
+  .superRefine((entries, context) => {
+    const id = entries.findIndex((entry) => !isScoredPiece(entry));
+    if (id >= 0)
+      context.addIssue(`expected text of at most ${limits.pieceLength} characters and its score, for the id ${id}`);
+  });
+
 const modelSchema = z.lazy(() =>
   z.discriminatedUnion(
     "type",
@@ -108,11 +128,17 @@ const modelSchema = z.lazy(() =>
         continuing_subword_prefix: unsupported,
         end_of_word_suffix: unsupported,
       }),
+      stage("Unigram", {
+        vocab: scoredPieces,
+        unk_id: z.custom<number>(isId, "expected the id of the token for unknown text"),
+        byte_fallback: z.boolean().nullish(),
+      }),
     ],
     unknownType,
   ),
 );
 export type ModelConfig = z.output<typeof modelSchema>;
+export type UnigramConfig = Extract<ModelConfig, { type: "Unigram" }>;
 
 /** The files of early versions leave the model's type to be inferred. */
 function withModelType(model: unknown): unknown {

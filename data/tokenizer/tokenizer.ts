@@ -64,11 +64,10 @@ function createTokenizer(config: TokenizerConfig, settings: Settings): Tokenizer
     normalize,
   );
 
-  const spellings: (string | undefined)[] = [];
-  for (const [token, id] of model.ids) spellings[id] = token;
+  const spellings = [...model.tokens];
   for (const { content, id } of added) spellings[id] = content;
   const tokens = Array.from(spellings, (token) => token ?? "");
-  const specials = new Set(added.filter(({ special }) => special).map(({ id }) => id));
+  const specials = new Set(added.filter(({ special }) => special).map(({ content }) => content));
   const [start, end, padding] = [settings.bos_token, settings.eos_token, settings.pad_token].map((token) =>
     token && tokens.includes(token) ? tokens.lastIndexOf(token) : undefined,
   );
@@ -96,7 +95,8 @@ function createTokenizer(config: TokenizerConfig, settings: Settings): Tokenizer
     createDetokenizer() {
       const decoder = createDecoder();
       return {
-        push: (id) => (tokens[id] && !specials.has(id) ? decoder.push(tokens[id]).join("") : ""),
+        push: (id) =>
+          spellings[id] !== undefined && !specials.has(tokens[id]) ? decoder.push(tokens[id]).join("") : "",
         finish: () => decoder.finish().join(""),
       };
     },
