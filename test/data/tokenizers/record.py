@@ -1,19 +1,23 @@
 """Records what transformers and its Rust tokenizers make of untidy text, with tiny vocabularies.
 
-    python record.py ../../fixtures/data/tokenizers.json   writes the fixture
+    python record.py ../../fixtures/data/tokenizers.json   writes the fixture of WordPiece and BPE
+    python record.py ../../fixtures/data/unigram.json      by its name, writes that of Unigram
     python record.py FILE COUNT                            uses COUNT random texts, and every other supported stage too
 """
 
 import json
 import os
 import random
+import struct
 import sys
 import tempfile
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 os.environ["USE_TORCH"] = "0"
+sys.dont_write_bytecode = True
 
+from charsmap import compile_charsmap
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer
 
@@ -34,17 +38,40 @@ TEXTS = [
     "t" * 101,
     "NA",
 ]
+UNIGRAM_TEXTS = [
+    # Two orders of the same pieces.
+    "000 00000 1111111 222 22222 x000 x111 x222 55555 5555555 555555555 x55555555555",
+    # Unknown characters: alone, in runs, beside the unknown token's own spelling, and where a piece starts with one.
+    "q qq aqqa 😀𠀀q a<unk>q <unk> qz qzz ж жз жзq жq",
+    "jk jkk kj xy wv twice",
+    # Clusters of up to five bytes, longer ones, and ones that the character before decides.
+    "ｔｅａ ﬁ\u0301 ﬁ\u0301\u0301 ²\u0301 e\u0301 e\u0301\u0302 e\u0302\u0301 o\u0302\u0301 ｶﾞ \u0600² 😀\u200d©\u0301 ©\u0301",
+    "\x04a\r\nb\n\rc\x00\u0301 \xa0\u0301 ab ™\x04g",
+    # Clusters on the edges of the parts in which a long text is segmented.
+    "a" * 255 + "²\u0301" + "a" * 251 + "😀\u200d©\u0301 e" + "\u0301" * 600 + "²\u0301",
+]
+RULES = {
+    **dict.fromkeys(["\t", "\n", "\r", "\xa0", "\u3000", "\u200b", "\ufeff", "\ufffd", "▁"], " "),
+    **dict.fromkeys(["\x04", "\x1f", "\x7f"], ""),
+    **{"ｔ": "t", "ｅ": "e", "ａ": "a", "ﬁ": "fi", "²": "2", "™": "TM", "©": "(c)", "𠀁": "😀", "ｶ": "カ", "ｶﾞ": "ガ"},
+    **{"e\u0301": "é", "o\u0302": "ô", "o\u0302\u0301": "ố", "ab": "x"},
+}
 LLAMA3_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 ADDED = [AddedToken("<mask>", lstrip=True, rstrip=True, normalized=False), AddedToken("teapot", single_word=True), AddedToken("$&")]
 MAX_LENGTH = 12
 
 count = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+is_unigram = os.path.basename(sys.argv[1]) == "unigram.json"
 generator = random.Random(1)
 corpus = [text for text in TEXTS if "<" not in text] + ["the tea and the end of the teas"] * 3
+if count or is_unigram:
+    TEXTS += UNIGRAM_TEXTS
 if count:
+    TEXTS[-1] = TEXTS[-1][250:260]
     pieces = [*"".join(TEXTS), *" ".join(TEXTS).split(" "), *[" "] * 60, "<s>", "</s>", "<mask>", "[SEP]", "teapot", "'S", "do not", "end\r"]
     TEXTS = ["".join(generator.choices(pieces, k=generator.randrange(30))) for _ in range(count)]
-    corpus += TEXTS[: count // 10]
+    # A BPE that has learnt to merge its unknown token is a known difference.
+    corpus += [text for text in TEXTS[: count // 10] if "<unk>" not in text]
 
 
 def assemble(model, trainer, normalizer=None, pre_tokenizer=None, decoder=None):
@@ -101,6 +128,45 @@ def sentence_piece(is_legacy, **settings):
     return tokenizer, dict(tokenizer_class="LlamaTokenizer", bos_token="<s>", eos_token="</s>", unk_token="<unk>", add_bos_token=True, **settings)
 
 
+def scored_pieces():
+    """Scores are 32-bit, as SentencePiece's are. They are not trained, since no trainer gives the same ones twice."""
+    scores = random.Random(2)
+    spelled = ["▁" + word for text in corpus[:14] for word in text.split()]
+    parts = sorted({word[start : start + size] for word in spelled for start in range(len(word)) for size in (2, 3, 4)})
+    pieces = [*"abcdefghinostxTM().,'!?éôốカガ中文01234\u0301\u0302", "00", "11", "22", *scores.sample(parts, 60)]
+    drawn = [(piece, struct.unpack("f", struct.pack("f", scores.uniform(-13, -9)))[0]) for piece in pieces]
+    # The rarest piece is the first of two, and an unknown character scores -30: enough to win in jk, but not in wv.
+    chosen = [("twice", -20.0), ("twice", -1.0), ("jk", -19.0), ("k", 11.5), ("wv", -19.0), ("v", 10.5)]
+    # The Rust library misreads the last bit of one of these, which changes their order in a long number.
+    chosen += [("▁", -2.0), ("5", -12.045536041259766), ("55", -9.129838943481445)]
+    return [*drawn, *chosen, ("qz", -3.0), ("xy", -2.0), ("y", -1.0), ("", -1.0), ("</s>", -5.0)]
+
+
+def unigram(pre_tokenizer, normalizer=None, bytes=(), **settings):
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    vocab = [(token, 0.0) for token in specials + [f"<0x{byte:02X}>" for byte in bytes]] + scored_pieces()
+    tokenizer = Tokenizer(models.Unigram(vocab, 3, bool(bytes)))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()]) if bytes else decoders.Metaspace()
+    # The model itself sees the spelling of an unknown token that is not added.
+    tokenizer.add_special_tokens(specials[:3] if bytes else specials)
+    ends = [(token, tokenizer.token_to_id(token)) for token in ["<s>", "</s>"]]
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", "<s> $A </s> </s> $B </s>", ends)
+    return tokenizer, {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>", **settings}
+
+
+def unigram_cases():
+    """XLM-RoBERTa has two forms: one joins spaces in its normalizer, and the earlier one splits at them."""
+    precompiled = normalizers.Precompiled(compile_charsmap(RULES))
+    joined = normalizers.Sequence([precompiled, normalizers.Replace(Regex(" {2,}"), " ")])
+    split = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    return {
+        "xlm-roberta": unigram(pre_tokenizers.Metaspace(), joined, tokenizer_class="XLMRobertaTokenizer", mask_token=None),
+        "xlm-roberta with WhitespaceSplit": unigram(split, precompiled, do_lower_case=True),
+        "Unigram with some bytes": unigram(pre_tokenizers.Metaspace(split=False), bytes=sorted({*"жз<unk>j😀".encode()})),
+    }
+
+
 def words(pattern):
     return pre_tokenizers.Split(Regex(pattern), "isolated")
 
@@ -138,6 +204,9 @@ if count:
     for behavior in ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]:
         for invert in [False, True]:
             cases[f"Split, {behavior}, invert {invert}"] = with_stages(pre_tokenizers.Split(Regex(r"[t\s]"), behavior, invert))
+    cases |= unigram_cases()
+elif is_unigram:
+    cases = unigram_cases()
 
 
 def record(rust, settings):
@@ -147,7 +216,7 @@ def record(rust, settings):
     flags = dict(single_word=False, lstrip=False, rstrip=False, normalized=False, special=False)
     listed = {str(token.pop("id")): token for token in json.loads(rust.to_str())["added_tokens"]}
     if count:
-        settings["added_tokens_decoder"] = listed | {str(rust.get_vocab_size()): dict(content="end\r", **flags)}
+        settings["added_tokens_decoder"] = listed | {str(max(rust.get_vocab().values()) + 1): dict(content="end\r", **flags)}
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             with open(os.path.join(folder, name), "w") as file:

@@ -91,11 +91,8 @@ describe("refuses", () => {
   });
 
   test.for([
-    [{ model: { type: "Unigram", vocab: [] } }, 'model: the type "Unigram" is not supported'],
-    [
-      { normalizer: { type: "Sequence", normalizers: [{ type: "Precompiled" }] } },
-      'normalizer: the type "Precompiled" is not',
-    ],
+    [{ model: { type: "WordLevel", vocab: {} } }, 'model: the type "WordLevel" is not supported'],
+    [{ normalizer: { type: "Sequence", normalizers: [{ type: "Nmt" }] } }, 'normalizer: the type "Nmt" is not'],
     [{ decoder: { type: "CTC" } }, 'decoder: the type "CTC" is not supported'],
     [{ model: { ...original.model, dropout: 0.1 } }, "model.dropout: this setting is not supported"],
     [{ model: { ...original.model, unk_token: "?!?" } }, "model: the vocabulary lacks the token for unknown text"],

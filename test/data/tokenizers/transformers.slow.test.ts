@@ -20,7 +20,7 @@ describeWithPytorch("transformers' tokenizers", () => {
           `${name}: ${at === undefined ? error.message : JSON.stringify([error.actual![at], error.expected[at]])}`,
         );
       });
-    expect(Object.keys(recorded.cases)).toHaveLength(27);
+    expect(Object.keys(recorded.cases)).toHaveLength(30);
     expect(failures).toEqual([]);
   });
 });
