@@ -30,8 +30,11 @@ export const digestOf = (hash: number, high: number): number => 1 + (hashWords(h
 export const wordsOf = (values: BigUint64Array): Uint32Array =>
   new Uint32Array(values.buffer, values.byteOffset, 2 * values.length);
 
+/** A view, or a copy of words that do not start at a multiple of 8 bytes, as those in a message may not. */
 export const longsOf = (words: Uint32Array): BigUint64Array =>
-  new BigUint64Array(words.buffer, words.byteOffset, words.length / 2);
+  words.byteOffset % 8 === 0
+    ? new BigUint64Array(words.buffer, words.byteOffset, words.length / 2)
+    : longsOf(words.slice());
 
 /** From this many values on, a copy is faster through a view than one by one. */
 const WIDE_ITEM = 64;

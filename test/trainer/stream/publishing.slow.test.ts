@@ -132,6 +132,16 @@ test("every command sees the newest state, with the texts of ids that came in de
   expect(await eventsOf(work, "predict next named/2.csv")).toEqual(predictions);
 });
 
+// The number of keys moves them within their message, to where they may not be aligned for 64 bits.
+test("ids that are texts are published from a server, however many a delta has", async () => {
+  for (const hour of range(6)) work.write(`texts/${hour}.csv`, logOf(hour, 4 ** hour).replaceAll(/^(\d+),/gm, "u$1,"));
+  const set = [`data.train=${work.path("texts/*.csv")}`, "layers.embed={type: embedding, size: 4, capacity: 20224}"];
+  const train = (_work, folder: string, all: Options) =>
+    trainTogether(work, folder, { mode: "sync", trainers: 1, servers: 1 }, all);
+  await followUntil(work, "texts-run", 6, { set }, train);
+  expect((await eventsOf(work, "predict texts-run texts/5.csv")).flatMap(({ unknown }) => unknown)).toEqual([]);
+});
+
 test("a damaged or missing delta is refused by name, until a resume writes a new base", async () => {
   await followUntil(work, "broken", 1);
   const [, second] = deltasIn("broken").sort();
