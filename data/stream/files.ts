@@ -1,13 +1,12 @@
 // The stream of the files that come to match a pattern. Each row is taken once: a file that has grown gives only its new
 // rows, and one that has been renamed, or cannot be read, gives none.
 
-import { createReadStream } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { crc32 } from "node:zlib";
-import { rethrowWithPath, UsageError } from "../../files/index.js";
+import { UsageError } from "../../files/index.js";
 import { plural } from "../../util/index.js";
 import { BadRows } from "../bad-rows.js";
 import { limits } from "../limits.js";
+import { checksumOf, decompressesTo, mayBeCompressed, NOTHING, type Prefix, startsWith } from "./prefix.js";
 import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
 import { COMPRESSED, FileWatcher, type WatchedFile } from "./watcher.js";
 
@@ -15,35 +14,11 @@ const POLL_MS = 200;
 /** A folder of very many files is listed so seldom that this takes about a tenth of the time. */
 const PAUSE_FACTOR = 10;
 
-/** What has been taken of a file: its first `bytes`, which have this CRC-32 and these good and bad rows. */
-interface Prefix {
-  readonly bytes: number;
-  readonly checksum: number;
-  readonly rows: number;
-  readonly badRows: number;
-  /** The good rows that had been taken before its last segment. */
-  readonly earlierRows: number;
-}
-
-const NOTHING: Prefix = { bytes: 0, checksum: 0, rows: 0, badRows: 0, earlierRows: 0 };
-
 /** `inode` and `version` are those with which it was last dealt with, whether it then gave rows or not. */
 type TakenFile = Pick<WatchedFile, "name" | "inode" | "version"> & Prefix;
 
-/** The CRC-32 of the bytes from `start` up to `end`, after those that gave `checksum`. */
-async function checksumOf(path: string, start: number, end: number, checksum = 0): Promise<number> {
-  try {
-    if (start < end)
-      for await (const chunk of createReadStream(path, { start, end: end - 1 }))
-        checksum = crc32(chunk as Buffer, checksum);
-    return checksum;
-  } catch (error) {
-    return rethrowWithPath(path)(error as NodeJS.ErrnoException);
-  }
-}
-
-const startsWith = async ({ path, bytes }: WatchedFile, prefix: Prefix): Promise<boolean> =>
-  bytes >= prefix.bytes && (await checksumOf(path, 0, prefix.bytes)) === prefix.checksum;
+/** The name under which a file stays known once another has its own. No file's name ends so. */
+const retired = (name: string): string => `${name}/`;
 
 export class FileStream implements Stream {
   readonly canReread = true;
@@ -65,8 +40,8 @@ export class FileStream implements Stream {
   ) {
     this.#watcher = new FileWatcher(context.spec.data);
     this.faults = state.faults;
-    for (const [name, inode, version, bytes, checksum, rows, badRows, earlierRows] of state.files)
-      this.#taken.set(name, { name, inode, version, bytes, checksum, rows, badRows, earlierRows });
+    for (const [name, inode, version, bytes, checksum, rows, badRows, earlierRows, ...ends] of state.files)
+      this.#taken.set(name, { name, inode, version, bytes, checksum, rows, badRows, earlierRows, ends });
   }
 
   get state(): StreamState {
@@ -79,6 +54,7 @@ export class FileStream implements Stream {
       file.rows,
       file.badRows,
       file.earlierRows,
+      ...file.ends,
     ]);
     return { files, faults: this.faults };
   }
@@ -165,16 +141,11 @@ export class FileStream implements Stream {
   /** Reads the rows that a file has gained, if it has gained any bytes. */
   async #read(file: WatchedFile): Promise<Segment | undefined> {
     const { path, name, inode, version, bytes } = file;
-    // A file that has been compressed has other bytes, but begins with the same rows.
-    const { rows: plainRows = 0, badRows: plainBad = 0 } = this.#taken.get(name.replace(COMPRESSED, "")) ?? {};
-    let before: Prefix = this.#taken.get(name) ?? { ...NOTHING, rows: plainRows, badRows: plainBad };
-    if (!(await startsWith(file, before))) {
-      if (before.rows > 0)
-        throw new UsageError(
-          `${path}: has been rewritten since ${plural(before.rows, "row")} of it were trained on; write new rows to a new file`,
-        );
-      before = NOTHING;
-    }
+    const own = this.#taken.get(name);
+    const hasGrown = own !== undefined && own.bytes > 0 && (await startsWith(file, own));
+    const before = hasGrown ? own : await this.#takenUncompressed(file);
+    // Other bytes under a known name are a new file, as after a rotation, unless they hold the old one's rows.
+    const replaced = !hasGrown && own && own.rows > 0 ? own : undefined;
     if (bytes === before.bytes) {
       this.#taken.set(name, { ...before, name, inode, version });
       return undefined;
@@ -184,13 +155,21 @@ export class FileStream implements Stream {
     const wasCut = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
     const known = Math.max(0, before.badRows - Number(wasCut));
     const badRows = new BadRows(Math.max(0, this.context.spec.data.maxBadRows - this.faults) + known);
-    const { rows, ids, total } = await readSegment(this.context, path, badRows, before.rows);
+    const part = { first: before.rows, sought: before.rows > 0 ? [] : replaced?.ends };
+    const { rows, ids, total, ends, hasSought } = await readSegment(this.context, path, badRows, part);
+    if (hasSought) {
+      await rows?.close();
+      throw new UsageError(
+        `${path}: has been rewritten since ${plural(replaced!.rows, "row")} of it were trained on; write new rows to a new file`,
+      );
+    }
     const prefix = {
       bytes,
       checksum,
       rows: Math.max(total, before.rows),
       badRows: badRows.record.length,
       earlierRows: before.rows,
+      ends,
     };
     const note = wasCut
       ? `${name} was taken while it ended within a line, and has grown since; raise data.settleSeconds if its writer pauses`
@@ -198,7 +177,18 @@ export class FileStream implements Stream {
     return this.#segmentOf(
       { ...prefix, name, inode, version },
       { rows, ids, faults: badRows.record.slice(known), note },
+      replaced,
     );
+  }
+
+  /** A file that has been compressed has other bytes, but begins with the rows that were taken of the plain one. */
+  async #takenUncompressed(file: WatchedFile): Promise<Prefix> {
+    const candidates = (COMPRESSED.test(file.name) ? [...this.#taken.values()] : []).filter(
+      ({ name, rows }) => rows > 0 && mayBeCompressed(file, name),
+    );
+    for (const plain of candidates.toReversed())
+      if (await decompressesTo(file, plain)) return { ...NOTHING, rows: plain.rows, badRows: plain.badRows };
+    return NOTHING;
   }
 
   /** What had been taken of the file stays known, so it can go on from there once it is mended. */
@@ -211,8 +201,9 @@ export class FileStream implements Stream {
     return this.#segmentOf({ ...(this.#taken.get(name) ?? NOTHING), name, inode, version }, { ids: {}, faults });
   }
 
-  #segmentOf(taken: TakenFile, read: Omit<Segment, "name" | "commit">): Segment {
+  #segmentOf(taken: TakenFile, read: Omit<Segment, "name" | "commit">, replaced?: TakenFile): Segment {
     const commit = (): void => {
+      if (replaced) this.#record({ ...replaced, name: retired(replaced.name) });
       this.#record(taken);
       this.faults += read.faults.length;
     };
@@ -229,18 +220,16 @@ export class FileStream implements Stream {
     this.isWithinLast = false;
     const files = await this.#list();
     const taken = [...this.#taken.values()].at(-1)!;
-    const file = files.find(({ name }) => name === taken.name);
-    if (!file || !(await startsWith(file, taken)))
-      throw new UsageError(
-        `${taken.name}: the checkpoint lies within this file, which has changed or gone; put it back`,
-      );
-    const { rows, ids } = await readSegment(
-      this.context,
-      file.path,
-      new BadRows(Infinity),
-      taken.earlierRows,
-      taken.rows,
-    );
-    return this.#segmentOf(taken, { rows, ids, faults: [] });
+    const holds = async (file: WatchedFile): Promise<boolean> =>
+      file.name === taken.name
+        ? startsWith(file, taken)
+        : mayBeCompressed(file, taken.name) && decompressesTo(file, taken);
+    for (const file of files) {
+      if (!(await holds(file).catch(() => false))) continue;
+      const part = { first: taken.earlierRows, end: taken.rows };
+      const { rows, ids } = await readSegment(this.context, file.path, new BadRows(Infinity), part);
+      return this.#segmentOf(taken, { rows, ids, faults: [] });
+    }
+    throw new UsageError(`${taken.name}: the checkpoint lies within this file, which has changed or gone; put it back`);
   }
 }

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { UsageError } from "../../files/index.js";
+import type { Constraint } from "../../gradientmachine/index.js";
 import type { Reader } from "../formats/reader.js";
 import type { FileOptions } from "../formats/index.js";
 import { nameOf, resolveFiles } from "../io/paths.js";
@@ -13,8 +14,17 @@ import { FileWatcher } from "./watcher.js";
 
 const POLL_MS = 100;
 
+/** A stream's scaling is fixed at its start, so nothing else keeps a later value from overflowing, which would end the run. */
+const outlierConstraints = ({ encoding }: StreamContext): Constraint[] =>
+  Object.entries(encoding).flatMap(([input, one]) =>
+    one.type === "dense" && one.deviation
+      ? { input, atLeast: -limits.streamDeviations, atMost: limits.streamDeviations, why: "once standardized" }
+      : [],
+  );
+
 /** If the run `isWithinLast` segment of `state`, the stream begins with that one. */
-export async function openStream(context: StreamContext, state: StreamState, isWithinLast: boolean): Promise<Stream> {
+export async function openStream(given: StreamContext, state: StreamState, isWithinLast: boolean): Promise<Stream> {
+  const context = { ...given, constraints: [...given.constraints, ...outlierConstraints(given)] };
   const name = await endlessSourceOf(context.spec.data);
   return name === undefined ? new FileStream(context, state, isWithinLast) : new ReaderStream(context, name, state);
 }

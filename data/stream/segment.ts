@@ -1,13 +1,16 @@
 // A stream comes in segments, each of which is trained on as one pass: a file, what a file has gained, or the rows
 // between two marks of a reader.
 
+import { crc32 } from "node:zlib";
 import { z } from "zod";
+import { range } from "../../compute/index.js";
 import type { Constraint } from "../../gradientmachine/index.js";
 import type { BadRows } from "../bad-rows.js";
 import { DatasetBuilder } from "../datasets/builder.js";
 import { type Dataset, MemoryDataset } from "../datasets/dataset.js";
 import { Scratch } from "../datasets/scratch.js";
 import { RowEncoder, transformContext } from "../encode.js";
+import type { Chunk } from "../formats/format.js";
 import type { FileOptions } from "../formats/index.js";
 import { sourceColumnOf } from "../formats/windows.js";
 import type { Encoding } from "../inputs/index.js";
@@ -19,7 +22,7 @@ import type { Rows } from "../store.js";
 const count = z.int().min(0);
 
 /** The fields of a `TakenFile`, in order. A list takes half the space of an object. */
-const fileSchema = z.tuple([z.string(), z.string(), z.string(), count, count, count, count, count]);
+const fileSchema = z.tuple([z.string(), z.string(), z.string(), count, count, count, count, count], count);
 
 export const streamStateSchema = z.object({
   /** In the order in which they were last taken. */
@@ -93,14 +96,23 @@ export async function collectRows(
   }
 }
 
-/** Encodes a file's good rows from number `first` up to `end`. `total` counts all of them. */
+const hashOf = (chunk: Chunk, row: number): number =>
+  crc32(JSON.stringify(range(chunk.table.width).map((column) => chunk.text(row, column))));
+
+interface FileRows extends Pick<Segment, "rows" | "ids"> {
+  /** The number of the file's good rows, and the hashes of the first and the last. */
+  readonly total: number;
+  readonly ends: readonly number[];
+  readonly hasSought: boolean;
+}
+
+/** Encodes a file's good rows from number `first` up to `end`, and looks for any whose hash is `sought`. */
 export async function readSegment(
   { spec, encoding, constraints }: StreamContext,
   file: string,
   badRows: BadRows,
-  first = 0,
-  end = Infinity,
-): Promise<Pick<Segment, "rows" | "ids"> & { total: number }> {
+  { first = 0, end = Infinity, sought = [] }: { first?: number; end?: number; sought?: readonly number[] } = {},
+): Promise<FileRows> {
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
   // In an hour with no purchase, no row has that label's key.
   const mayLack = Object.entries(spec.inputs)
@@ -112,9 +124,14 @@ export async function readSegment(
   const context = { ...transformContext(spec, encoding, selection), isEvalData: false, mayLack };
   const encoder = new RowEncoder(context);
   let total = 0;
+  let ends: number[] = [];
+  let hasSought = false;
   async function* pieces(): AsyncGenerator<Rows> {
     for await (const bound of readInputs([file], context)) {
       for (const rows of encoder.encode(bound)) {
+        const { indices } = rows;
+        ends = [ends.at(0) ?? hashOf(bound.chunk, indices[0]), hashOf(bound.chunk, indices.at(-1)!)];
+        hasSought ||= sought.length > 0 && indices.some((row) => sought.includes(hashOf(bound.chunk, row)));
         const [from, to] = [first, end].map((edge) => Math.min(rows.count, Math.max(0, edge - total)));
         total += rows.count;
         if (from < to) yield sliceRows(rows, from, to);
@@ -123,5 +140,5 @@ export async function readSegment(
     }
   }
   const rows = await collectRows(spec.data, pieces());
-  return { rows, ids: encoder.ids, total };
+  return { rows, ids: encoder.ids, total, ends, hasSought };
 }

@@ -1,5 +1,5 @@
 // Which files a stream takes, and when.
-import { appendFileSync, closeSync, openSync, renameSync, utimesSync, writeFileSync, writeSync } from "node:fs";
+import { appendFileSync, closeSync, openSync, renameSync, rmSync, utimesSync, writeFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { expect, onTestFinished, test } from "vitest";
@@ -20,7 +20,12 @@ async function streamOf(files: Record<string, string>, options = {}, inputs: obj
     commit();
     return { name, x: rows && plain(rows.dataset.source).x, faults };
   }
-  return { spec, next, path: (name: string) => join(dir, name) };
+  /** The rows of the last segment, as a run that resumes within it gets them. */
+  async function resumed() {
+    const again = await openStream({ spec, encoding, constraints: [] }, JSON.parse(JSON.stringify(stream.state)), true);
+    return plain((await again.next())!.rows!.dataset.source).x;
+  }
+  return { spec, next, resumed, path: (name: string) => join(dir, name) };
 }
 
 test("temporary, hidden and empty files are passed over, and one that is only touched is not taken again", async () => {
@@ -66,7 +71,7 @@ test("a file that is mended is taken, and one that is rewritten is set aside", a
   expect(await next()).toEqual({ name: "a.csv", x: [5], faults: [] });
   writeFileSync(path("b.csv"), "x\n22\n");
   expect(await next()).toMatchObject({ name: "b.csv", x: [22] });
-  writeFileSync(path("a.csv"), "x\n7\n8\n9\n10\n11\n");
+  writeFileSync(path("a.csv"), "x\n7\n8\n5\n10\n11\n");
   expect((await next()).faults[0]).toMatch(/has been rewritten since 2 rows/);
 });
 
@@ -92,6 +97,62 @@ test("nor do rows repeat when a log is copied and emptied, or compressed", async
   expect([await next(), await next()].map(({ name, x }) => `${name} ${x}`)).toEqual(["12.csv 2", "now.csv 3"]);
   writeFileSync(path("12.csv.gz"), gzipSync("x\n1\n2\n4\n"));
   expect(await next()).toEqual({ name: "12.csv.gz", x: [4], faults: [] });
+});
+
+test("a name is used again after its file has been deleted, or rotated out of the pattern", async () => {
+  const { next, path } = await streamOf({ "now.csv": "x\n1\n" }, { train: "*.csv" });
+  await next();
+  renameSync(path("now.csv"), path("now.csv.1"));
+  writeFileSync(path("now.csv"), "x\n22\n");
+  expect(await next()).toEqual({ name: "now.csv", x: [22], faults: [] });
+  writeFileSync(path("now.csv"), "x\n333\n");
+  expect(await next()).toEqual({ name: "now.csv", x: [333], faults: [] });
+  appendFileSync(path("now.csv"), "4\n");
+  expect(await next()).toEqual({ name: "now.csv", x: [4], faults: [] });
+});
+
+test.for(["now.csv.1.gz", "now.csv.gz", "now-0131.csv.gz"])(
+  "a log that is rotated to %s at once gives each row once",
+  async (name) => {
+    const { next, path } = await streamOf({ "now.csv": "x\n1\n" });
+    await next();
+    for (const [old, fresh] of [
+      ["1\n2", 30],
+      ["30\n31", 400],
+    ]) {
+      writeFileSync(path(name), gzipSync(`x\n${old}\n`));
+      writeFileSync(path("now.csv"), `x\n${fresh}\n`);
+      const rows = [await next(), await next()].flatMap(({ x }) => x);
+      expect(new Set(rows)).toEqual(new Set([Number(String(old).split("\n")[1]), fresh]));
+    }
+  },
+);
+
+test("a compressed file whose name is a taken one's, but not its rows, is new", async () => {
+  const { next, path } = await streamOf({ "now.csv": "x\n1\n" });
+  await next();
+  writeFileSync(path("now.csv.gz"), gzipSync("x\n2\n3\n"));
+  expect(await next()).toMatchObject({ x: [2, 3] });
+});
+
+test("a run resumes within a file that has been compressed meanwhile", async () => {
+  const { next, resumed, path } = await streamOf({ "now.csv": "x\n1\n2\n" });
+  await next();
+  rmSync(path("now.csv"));
+  await expect(resumed()).rejects.toThrow("put it back");
+  writeFileSync(path("now.csv.gz"), gzipSync("x\n1\n2\n3\n"));
+  expect(await resumed()).toEqual([1, 2]);
+});
+
+test("a number that would overflow is a bad row", async () => {
+  const inputs = { x: { type: "dense", standardize: true } };
+  const { next, path } = await streamOf({ "a.csv": "x\n-1\n1\n" }, { maxBadRows: 1 }, inputs);
+  await next();
+  writeFileSync(path("b.csv"), "x\n1e25\n500\n");
+  expect(await next()).toMatchObject({
+    x: [500],
+    faults: [expect.stringMatching(/b\.csv, line 2.*once standardized/)],
+  });
 });
 
 test("a file may lack the column of an optional label", async () => {
