@@ -4,9 +4,9 @@ import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { z } from "zod";
 import { CONFIG_FILE, GENERATION_FILE, MODULES_FILE, PROCESSOR_FILE, readSettings } from "../../checkpoint/index.js";
-import { TOKENIZER_FILE } from "../../data/index.js";
+import { readTokenizerFiles, TOKENIZER_FILE, tokenizerOf } from "../../data/index.js";
 import { absent, type Body, count } from "./families/family.js";
-import { sentenceLengthIn } from "./sentence-transformers.js";
+import { sentenceInputIn } from "./sentence-transformers.js";
 import type { Settings } from "./settings.js";
 
 /** An input as a job writes it. */
@@ -31,13 +31,15 @@ export async function textInput(settings: Settings, text: InputOf<"text">, gener
     );
   const file = join(folder, "tokenizer_config.json");
   const limit = existsSync(file) ? (await readSettings(file, tokenizerSchema)).model_max_length : undefined;
-  const maxLength = Math.floor(Math.min(sentenceLengthIn(settings) ?? limit ?? Infinity, text.positions));
+  const sentences = sentenceInputIn(settings);
+  const maxLength = Math.floor(Math.min(sentences.maxLength ?? limit ?? Infinity, text.positions));
   const endTokens = generates ? endTokensIn(settings, text.vocabularySize) : [];
   return {
     type: "subwords",
     tokenizer: resolve(folder),
     maxLength,
     ...(settings.has(MODULES_FILE) && { trim: true }),
+    ...(sentences.lowercase && { lowercase: true }),
     vocabularySize: text.vocabularySize,
     ...(endTokens.length > 0 && { endTokens }),
   };
@@ -47,6 +49,16 @@ export async function textInput(settings: Settings, text: InputOf<"text">, gener
 function endTokensIn(settings: Settings, vocabularySize: number): number[] {
   const [own, usual] = [GENERATION_FILE, CONFIG_FILE].map((name) => settings.read(name, endsSchema).eos_token_id);
   return [own ?? usual ?? []].flat().filter((end) => end < vocabularySize);
+}
+
+export async function paddingIdIn(
+  folder: string,
+  { paddingId }: Body,
+  { endTokens = [] }: WrittenInput,
+): Promise<number | undefined> {
+  const { files, file } = await readTokenizerFiles(folder);
+  const { padding, end } = tokenizerOf(files, file);
+  return padding ?? paddingId ?? end ?? (endTokens as number[]).at(0);
 }
 
 export function noteGenerationSettings(settings: Settings): void {

@@ -36,8 +36,10 @@ export function modelOf(
     throw new UsageError(`${folder}: this ${pretrained.family} checkpoint has no head that predicts the next token`);
   const isTied = head.type === "nextToken" && body.language!.isTied;
   const trainsHead = head.type === "classes" || head.type === "numbers";
+  // A new classifier skips what transformers would pad its batches with, so that its export can do the same.
+  const paddingId = isDeepStrictEqual(head, pretrained.head) ? body.paddingId : pretrained.paddingId;
   return {
-    ...layersOf(body, head, input),
+    ...layersOf({ ...body, paddingId }, head, input),
     parameters: isTied ? { "head.weight": { sameAs: "body.words.weight" } } : {},
     init,
     lora: {
@@ -65,12 +67,12 @@ function poolingLayers({ modes, normalize }: Pooling, tokens: string): WrittenLa
   };
 }
 
-function headLayers({ classifier, input }: Body, head: Head, inputName: string): WrittenLayers {
+function headLayers({ classifier, input, paddingId }: Body, head: Head, inputName: string): WrittenLayers {
   if (head.type === "vectors") return {};
   if (head.type === "nextToken" && input.name === "text")
     return { previous: { type: "delay" }, head: { type: "fc", size: input.vocabularySize, bias: false } };
   const size = head.type === "classes" ? head.classes.length : head.type === "numbers" ? head.size : 0;
-  return { ...classifier.layers(inputName), head: { type: "fc", size, bias: classifier.bias } };
+  return { ...classifier.layers(inputName, paddingId), head: { type: "fc", size, bias: classifier.bias } };
 }
 
 /** The table of names for a checkpoint with this head. By default the body has the prefix that transformers gives it. */

@@ -8,7 +8,7 @@ import { gpt2 } from "./families/gpt2.js";
 import { llama, qwen2 } from "./families/llama.js";
 import { vit } from "./families/vit.js";
 import { type Head, headIn } from "./heads.js";
-import { imageInput, noteGenerationSettings, textInput, type WrittenInput } from "./inputs.js";
+import { imageInput, noteGenerationSettings, paddingIdIn, textInput, type WrittenInput } from "./inputs.js";
 import { Settings } from "./settings.js";
 
 const families = { bert, gpt2, llama, qwen2, vit } satisfies Record<string, Family>;
@@ -39,6 +39,8 @@ export interface Pretrained extends Architecture {
   readonly folder: string;
   /** The job's input, which is named `body.input.name`. */
   readonly input: WrittenInput;
+  /** For a decoder: its tokenizer's padding token, or else the config's, or else an end token. */
+  readonly paddingId?: number;
   /** The names of the folder's tensors. */
   readonly tensors: readonly string[];
   /** Whether all its matrices are stored as bf16, so that keeping them in 16 bits loses nothing. */
@@ -77,5 +79,6 @@ export async function readPretrained(folder: string): Promise<Pretrained> {
       ? await textInput(settings, body.input, body.language !== undefined)
       : imageInput(settings, body.input);
   if (head.type === "nextToken") noteGenerationSettings(settings);
-  return { ...architecture, folder, input, tensors: [...stored.keys()], isBf16, notes: settings.notes };
+  const paddingId = body.language && (await paddingIdIn(folder, body, input));
+  return { ...architecture, folder, input, paddingId, tensors: [...stored.keys()], isBf16, notes: settings.notes };
 }

@@ -46,7 +46,7 @@ const bodySchema = z.object({
   config_args: absent("changes to config.json at loading"),
   query_length: absent("a length for queries alone"),
   document_length: absent("a length for documents alone"),
-  do_lower_case: absent("lower case outside the tokenizer. If the tokenizer or your texts have it, remove this key"),
+  do_lower_case: z.boolean().nullish(),
 });
 
 /** Undefined for a folder that is not one of sentence-transformers'. */
@@ -74,15 +74,22 @@ export function poolingIn(settings: Settings): Pooling | undefined {
   return { modes: modes.map((mode) => MODES[mode]), normalize: stages.length === STAGES.length };
 }
 
-/** The tokens to which sentence-transformers cuts a text, if the folder says. */
-export const sentenceLengthIn = (settings: Settings): number | undefined =>
-  settings.read("sentence_bert_config.json", bodySchema).max_seq_length ?? undefined;
+/** What sentence-transformers does to a text around its tokenizer. */
+interface SentenceInput {
+  readonly maxLength?: number;
+  readonly lowercase?: boolean;
+}
+
+export function sentenceInputIn(settings: Settings): SentenceInput {
+  const config = settings.read("sentence_bert_config.json", bodySchema);
+  return { maxLength: config.max_seq_length ?? undefined, lowercase: config.do_lower_case ?? undefined };
+}
 
 /** The JSON of each file, by its path, with which sentence-transformers pools tokens of this `size` so. */
 export function sentenceFilesFor(
   { modes, normalize }: Pooling,
   size: number,
-  maxLength: number | undefined,
+  { maxLength, lowercase = false }: SentenceInput,
   earlier: Settings,
 ): Record<string, unknown> {
   const modules = STAGES.slice(0, normalize ? 3 : 2).map((stage, idx) => ({
@@ -101,7 +108,7 @@ export function sentenceFilesFor(
       pooling_mode_mean_tokens: modes.includes("mean"),
       pooling_mode_lasttoken: modes.includes("last"),
     },
-    "sentence_bert_config.json": { max_seq_length: maxLength ?? null, do_lower_case: false },
+    "sentence_bert_config.json": { max_seq_length: maxLength ?? null, do_lower_case: lowercase },
     ...(earlier.has(file) && { [file]: earlier.read(file, z.unknown()) }),
   };
 }

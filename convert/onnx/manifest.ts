@@ -97,9 +97,10 @@ const rules: Rules = {
     vocabulary: numbered(vocabulary.slice(1, end), 1),
   }),
 
-  subwords: ({ pair, completion, trim }, learned) => ({
+  subwords: ({ pair, completion, trim, lowercase }, learned) => ({
     kind: "subwords",
     trim,
+    lowercase,
     second: pair !== undefined ? "pair" : completion !== undefined ? "completion" : undefined,
     ...subwordsLayoutOf(learned, pair !== undefined),
     endTokens: learned.ends,

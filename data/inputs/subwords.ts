@@ -36,6 +36,7 @@ export const subwordsSchema = z
       .boolean()
       .optional()
       .describe("Removes white space from both ends of each text, as sentence-transformers does."),
+    lowercase: z.boolean().optional().describe("Brings each text to lower case before the tokenizer sees it."),
     vocabularySize: z
       .int()
       .positive()
@@ -185,12 +186,17 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
     return texts.length > 1 ? layOutPair(tokenizer, texts, maxLength) : layOutText(tokenizer, texts[0], maxLength);
   }
   const trimmed = (text: string): string => (options.trim ? text.trim() : text);
+  const prepared = (text: string): string => trimmed(options.lowercase ? text.toLowerCase() : text);
   let rows = 0;
   let cutRows = 0;
   let paddedRows = 0;
   return {
     encode(row, store) {
-      const texts = columns.map((column) => trimmed(textOf(row[column], column)));
+      const last = columns.at(-1)!;
+      // It would teach the model to answer with nothing.
+      if (options.completion !== undefined && isAbsent(row[last]))
+        throw new CellError(last, "a completion", describe(row[last]));
+      const texts = columns.map((column) => prepared(textOf(row[column], column)));
       const { ids, types, isCut } = layOut(texts);
       if (options.maxLength === undefined && ids.length > limits.sequenceLength)
         throw tooManyTokens(columns[0], ids.length);

@@ -25,6 +25,7 @@ const settingsSchema = z.lazy(() =>
     add_bos_token: flag,
     add_eos_token: flag,
     split_special_tokens: flag,
+    model_input_names: z.array(z.string()).nullish(),
     truncation_side: z.enum(["left", "right"]).nullish(),
   }),
 );
@@ -48,6 +49,7 @@ export function applySettings(config: TokenizerConfig, settings: Settings): Toke
     ...token,
     id: Number(id),
   }));
+  const isOfBert = /^(Distil)?BertTokenizer(Fast)?$/.test(settings.tokenizer_class ?? "");
   const added = new Map([...config.added_tokens, ...listed].map((token) => [token.content, token]));
   return {
     ...config,
@@ -56,7 +58,7 @@ export function applySettings(config: TokenizerConfig, settings: Settings): Toke
       stage.type === "BertNormalizer" && normalizer.length === 1
         ? {
             ...stage,
-            lowercase: settings.do_lower_case ?? stage.lowercase,
+            lowercase: settings.do_lower_case ?? (isOfBert || stage.lowercase),
             strip_accents: settings.strip_accents === undefined ? stage.strip_accents : settings.strip_accents,
             handle_chinese_chars: settings.tokenize_chinese_chars ?? stage.handle_chinese_chars,
           }
@@ -80,4 +82,12 @@ export function templatesFromSettings(settings: Settings, start?: number, end?: 
     ...(settings.add_eos_token && end !== undefined ? [{ id: end, type: text }] : []),
   ];
   return { single: around(0), pair: [...around(0), ...around(1)] };
+}
+
+/** A model that is given no token types takes all tokens for the first type. */
+export function withTypesOf(settings: Settings, templates: Templates): Templates {
+  const hasTypes =
+    settings.model_input_names?.includes("token_type_ids") ?? !settings.tokenizer_class?.startsWith("DistilBert");
+  const untyped = (template: Template): Template => template.map((part) => ({ ...part, type: 0 }));
+  return hasTypes ? templates : { single: untyped(templates.single), pair: untyped(templates.pair) };
 }

@@ -8,7 +8,7 @@ import { createModel } from "./model.js";
 import { createNormalizer } from "./normalizers.js";
 import { createPreTokenizer } from "./pre-tokenizers.js";
 import { parseFile, type TokenizerConfig, tokenizerSchema } from "./schema.js";
-import { applySettings, parseSettings, type Settings, templatesFromSettings } from "./settings.js";
+import { applySettings, parseSettings, type Settings, templatesFromSettings, withTypesOf } from "./settings.js";
 import { type Templates, templatesOf } from "./templates.js";
 
 /** Turns the ids of one text into its pieces, none of which ends inside a character. */
@@ -74,7 +74,7 @@ function createTokenizer(config: TokenizerConfig, settings: Settings): Tokenizer
 
   return {
     tokens,
-    templates: templatesFromSettings(settings, start, end) ?? templatesOf(config.post_processor),
+    templates: withTypesOf(settings, templatesFromSettings(settings, start, end) ?? templatesOf(config.post_processor)),
     start,
     end,
     padding,

@@ -184,10 +184,10 @@ const readers = {
     return ids.length > 0 ? ids : [unknown];
   },
   /** Each token's id and type. */
-  subwords(cells, { library, template, second, cut, trim, endTokens, filler, maxLength = Infinity }) {
-    const texts = cells.map(
-      (cell) => library.encode(trim ? text(cell) : String(cell ?? ""), { add_special_tokens: false }).ids,
-    );
+  subwords(cells, { library, template, second, cut, trim, lowercase, endTokens, filler, maxLength = Infinity }) {
+    const texts = cells
+      .map((cell) => (trim ? text(cell) : String(cell ?? "")))
+      .map((own) => library.encode(lowercase ? own.toLowerCase() : own, { add_special_tokens: false }).ids);
     const completes = second === "completion";
     const hasPrompt = !completes || texts.length > 1;
     if (!hasPrompt) texts.unshift([]);

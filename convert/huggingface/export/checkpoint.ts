@@ -39,6 +39,8 @@ export interface Checkpoint {
   readonly input: string;
   /** Whether a language model's head is its table. */
   readonly isTied: boolean;
+  /** The token that a decoder's classifier skips at a text's end. */
+  readonly paddingId?: number;
   /** By transformers' names. A tied head is here too. */
   readonly tensors: ReadonlyMap<string, StoredTensor>;
   readonly notes: readonly string[];
@@ -57,8 +59,9 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   const { head, outputs } = headOf(network, encoding);
   if (head.type === "nextToken" && !original.body.language)
     throw new UsageError(`it predicts the next token, which a ${original.family} model does not`);
-  // Whether the head is tied is the model's to say, so it is compared as a tensor of its own.
-  const body = { ...original.body, language: original.body.language && { isTied: false } };
+  // The padding token and whether the head is tied are the model's to say, so the head is compared as a tensor of its own.
+  const [paddingId] = network.nodes.flatMap(({ options }) => (options.type === "lastToken" ? options.paddingId : []));
+  const body = { ...original.body, paddingId, language: original.body.language && { isTied: false } };
   const expected = expectedNetwork(body, outputs ? { type: "numbers", size: outputs.at(-1)!.row + 1 } : head);
   const [pairing, ...otherTowers] = network.objectives[0].layers.map(
     (layer) => new LayerPairing(expected, network, layer),
@@ -105,7 +108,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   const pooler = head.type === "vectors" ? poolerOf(body) : [];
   const notes =
     pooler.length > 0 ? ["The model has no pooler, so the export's is zeros. Its vectors do not use one"] : [];
-  return { original, head, input: pairing.input, isTied, tensors: new Map([...tensors, ...pooler]), notes };
+  return { original, head, input: pairing.input, isTied, paddingId, tensors: new Map([...tensors, ...pooler]), notes };
 }
 
 function checkInput({ metadata: { encoding } }: Model, name: string, { input }: Body): void {

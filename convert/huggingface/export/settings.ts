@@ -22,11 +22,19 @@ export interface ExportedSettings {
 
 export const jsonText = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`;
 
+/** JavaScript writes 2.0 as 2, which Python reads as an int, and transformers refuses for a `repetition_penalty`. */
+function withFloatsOf(original: string, text: string): string {
+  const keys = new Set(Array.from(original.matchAll(/("\w+")\s*:\s*-?\d+[.eE]/g), ([, key]) => key));
+  return text.replaceAll(/(?<=^ *("\w+"): )-?\d+(?=,?$)/gm, (whole, key: string) =>
+    keys.has(key) ? `${whole}.0` : whole,
+  );
+}
+
 export function settingsOf(
   checkpoint: Checkpoint,
   { pretrained, job, encoding }: RunMetadata<"model">,
 ): ExportedSettings {
-  const { head, input, original } = checkpoint;
+  const { head, input, original, paddingId } = checkpoint;
   const options = job.inputs[input];
   const own = encoding[input];
   const tokenizerFiles = own.type === "subwords" ? tokenizerFilesOf(own) : {};
@@ -47,17 +55,29 @@ export function settingsOf(
       );
   } else if (own.type === "subwords" && options.type === "subwords") {
     const { maxLength } = options;
+    const isDecoderClassifier = original.body.language && (head.type === "classes" || head.type === "numbers");
+    const { tokens, padding } = tokenizerOf(own.files);
+    if (isDecoderClassifier) config.pad_token_id = paddingId ?? null;
     if (head.type === "nextToken") values[GENERATION_FILE] = generationOf(own, config, read(GENERATION_FILE));
-    else if (maxLength)
-      values["tokenizer_config.json"] = { ...read("tokenizer_config.json"), model_max_length: maxLength };
-    if (head.type === "classes" || head.type === "numbers") config.pad_token_id = paddingIdOf(own, config.pad_token_id);
+    else
+      values["tokenizer_config.json"] = {
+        ...read("tokenizer_config.json"),
+        ...(maxLength && { model_max_length: maxLength }),
+        ...(padding === undefined && paddingId !== undefined && tokens[paddingId] && { pad_token: tokens[paddingId] }),
+      };
     if (head.type === "vectors" && !options.trim)
       notes.push(
         `sentence-transformers trims white space from a text's ends, which inputs.${input} does only with trim: true`,
       );
-    if (head.type === "vectors") Object.assign(values, sentenceFilesFor(head, original.body.size, maxLength, settings));
+    if (head.type !== "vectors" && options.lowercase)
+      notes.push(
+        `inputs.${input} brings texts to lower case, which you must do for transformers, unless its tokenizer does`,
+      );
+    if (head.type === "vectors") Object.assign(values, sentenceFilesFor(head, original.body.size, options, settings));
   }
-  const texts = Object.entries(values).map(([name, value]) => [name, jsonText(value)] as const);
+  const texts = Object.entries(values).map(
+    ([name, value]) => [name, withFloatsOf(settings.files[name] ?? "", jsonText(value))] as const,
+  );
   return { files: { ...tokenizerFiles, ...Object.fromEntries(texts) }, notes };
 }
 
@@ -72,17 +92,6 @@ function configOf({ original, head, isTied }: Checkpoint, earlier: Json): Json {
     dtype: "float32",
     torch_dtype: "float32",
   };
-}
-
-/**
- * A decoder's classifier reads the last token that lacks this id, and refuses a batch without one. So it is the id that the
- * tokenizer pads with, unless every text ends in that or in the `trained` one, when a change would pick another token.
- */
-function paddingIdOf({ files, ends }: TextEncoding, trained: unknown): unknown {
-  const { padding, templates } = tokenizerOf(files);
-  const wanted = padding ?? trained ?? ends.at(0);
-  const last = templates.single.at(-1)!;
-  return "id" in last && [wanted, trained].includes(last.id) ? (trained ?? null) : wanted;
 }
 
 function labelsOf(head: Head): Json {

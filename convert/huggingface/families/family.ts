@@ -14,6 +14,8 @@ export interface Body {
   readonly input:
     | { readonly name: "text"; readonly vocabularySize: number; readonly positions: number }
     | { readonly name: "image"; readonly size: readonly [number, number]; readonly channels: 1 | 3 };
+  /** For a decoder: the token that a classifier skips at a text's end. */
+  readonly paddingId?: number;
   /** The length of a token's vector. */
   readonly size: number;
   /** The repeated block, and the layers that read the input and use it. */
@@ -25,7 +27,7 @@ export interface Body {
   readonly targets: readonly ("query" | "key" | "value")[];
   readonly classifier: {
     /** From the tokens of the layer `body` to the row that the last layer reads. `input` names what the body reads. */
-    readonly layers: (input: string) => WrittenLayers;
+    readonly layers: (input: string, paddingId?: number) => WrittenLayers;
     /** The file's names for those layers, with no prefix. */
     readonly names?: Record<string, string>;
     /** The file's name for the last layer. */
@@ -68,8 +70,8 @@ export function wordsOf(config: {
 }
 
 /** A decoder's classifier reads the last token that is not padding. */
-export const decoderClassifier = (paddingId?: number): Body["classifier"] => ({
-  layers: (input) => ({
+export const decoderClassifier: Body["classifier"] = {
+  layers: (input, paddingId) => ({
     last:
       paddingId === undefined
         ? { type: "sequencePool", mode: "last" }
@@ -77,7 +79,7 @@ export const decoderClassifier = (paddingId?: number): Body["classifier"] => ({
   }),
   name: "score",
   bias: false,
-});
+};
 
 /** A setting of which scull implements one value. */
 export const only = <const T extends string | number | boolean>(value: T): z.ZodType<T | null | undefined> =>

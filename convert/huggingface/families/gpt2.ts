@@ -71,7 +71,8 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       norm: "ln_f",
     },
     targets: ["query", "key", "value"],
-    classifier: decoderClassifier(config.pad_token_id),
+    paddingId: config.pad_token_id,
+    classifier: decoderClassifier,
     language: { isTied: config.tie_word_embeddings },
   };
 }

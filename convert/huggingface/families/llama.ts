@@ -131,7 +131,8 @@ function bodyOf(config: Config, attentionBias: boolean | string[], mlpBias: bool
       norm: "norm",
     },
     targets: ["query", "value"],
-    classifier: decoderClassifier(config.pad_token_id),
+    paddingId: config.pad_token_id,
+    classifier: decoderClassifier,
     language: { isTied: config.tie_word_embeddings },
   };
 }

@@ -255,7 +255,6 @@ describe("a folder is refused for", () => {
     ["pooling_mode_mean_sqrt_len_tokens: scull", "sentence-bert", pooling({ pooling_mode_mean_sqrt_len_tokens: true })],
     ["expected a pooling mode that is true", "sentence-bert", pooling({ pooling_mode_mean_tokens: false })],
     ["though modules.json names its folder", "sentence-bert", { "1_Pooling/config.json": null }],
-    ["do_lower_case: scull does not", "sentence-bert", { "sentence_bert_config.json": { do_lower_case: true } }],
     [
       "default_prompt_name: scull",
       "sentence-bert",

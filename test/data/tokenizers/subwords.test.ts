@@ -14,6 +14,40 @@ test.for(Object.keys(recorded.cases))("gives the ids, types and text of transfor
   expectAsRecorded(recorded, name),
 );
 
+describe("the settings", () => {
+  const encoded = async (settings: object, options: object, normalizer = {}) => {
+    const own = bert.files["tokenizer.json"];
+    const tokenizer = writeTokenizer({
+      "tokenizer.json": { ...own, normalizer: { ...own.normalizer, ...normalizer } },
+      "tokenizer_config.json": settings,
+    });
+    const { train } = await loadRows([{ x: "The", y: "the" }], { x: { tokenizer, pair: "y", ...options } });
+    const [ids, types] = [0, 1].map((part) => tokensIn(train, "x", part)[0]);
+    const isLowered = String(ids.slice(1, (ids.length - 1) / 2)) === String(ids.slice((ids.length + 1) / 2, -1));
+    return { isLowered, hasTypes: types.includes(1) };
+  };
+
+  test.for([
+    [{}, true],
+    [{ model_input_names: ["input_ids", "attention_mask"] }, false],
+    [{ tokenizer_class: "DistilBertTokenizer" }, false],
+  ] as const)("%j give a pair token types: %s", async ([settings, hasTypes]) => {
+    expect(await encoded(settings, {})).toMatchObject({ hasTypes });
+  });
+
+  test.for([
+    [{}, {}, false],
+    [{}, { lowercase: true }, true],
+    [{ tokenizer_class: "BertTokenizer" }, {}, true],
+    [{ tokenizer_class: "BertTokenizer", do_lower_case: false }, {}, false],
+  ] as const)(
+    "%j and the options %j bring a cased tokenizer's text to lower case: %s",
+    async ([settings, options, isLowered]) => {
+      expect(await encoded(settings, options, { lowercase: false })).toMatchObject({ isLowered });
+    },
+  );
+});
+
 describe("a completion", () => {
   const { vocab } = llama3.files["tokenizer.json"].model;
   const spell = (ids: number[]): string =>
@@ -33,6 +67,10 @@ describe("a completion", () => {
     ["JKQUVW", "XYZXYZ", 5, "<s>VWXY", "00011"],
   ] as const)("of %j by %j, in %i tokens", async ([q, a, maxLength, ...expected]) => {
     expect(await laidOut({ q, a }, { column: "q", maxLength })).toEqual(expected);
+  });
+
+  test("that is absent is a bad row", async () => {
+    expect(await refusal(laidOut({ q: "U", a: null }, { column: "q" }))).toContain("expected a completion");
   });
 
   test("needs no prompt, and its first token is never scored", async () => {

@@ -1,5 +1,5 @@
 // What an export to Hugging Face's format holds, and which models it refuses.
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { Workspace } from "../../../support/cli.js";
@@ -18,22 +18,37 @@ test.for(["bert", "gpt2", "llama", "qwen2", "vit"])("%s comes back as it was imp
   expect(readJson(work.path(name, "config.json"))).toMatchObject({ ...config, dtype: "float32" });
 });
 
-test.for([
-  { trained: null, endsTexts: false, exported: 0 },
-  { trained: 2, endsTexts: false, exported: 0 },
-  { trained: null, endsTexts: true, exported: null },
-  { trained: 2, endsTexts: true, exported: 2 },
-])("a decoder's classifier gets the tokenizer's padding id, unless that picks another token: %j", async (given) => {
-  const ending = { type: "BertProcessing", cls: ["<|im_start|>", 1], sep: ["<|endoftext|>", 0] };
-  const folder = copyOf("qwen2", {
-    "config.json": { architectures: ["Qwen2ForSequenceClassification"], pad_token_id: given.trained },
-    "tokenizer.json": given.endsTexts ? { post_processor: ending } : {},
-  });
+test.for([null, 2])("an imported decoder's classifier keeps its pad_token_id of %s", async (id) => {
+  const config = { architectures: ["Qwen2ForSequenceClassification"], pad_token_id: id };
+  const folder = copyOf("qwen2", { "config.json": config });
   const size = readJson(folder, "config.json").hidden_size;
   const score = { shape: [2, size], values: new Float32Array(2 * size) };
   writeWeights(folder, (await weightsIn(folder)).set("score.weight", score));
   await exportOf(work, (await imported(folder)).run, "classifier", "--overwrite");
-  expect(readJson(work.path("classifier", "config.json")).pad_token_id).toBe(given.exported);
+  expect(readJson(work.path("classifier", "config.json")).pad_token_id).toBe(id);
+});
+
+test("a new classifier skips the end token if there is no padding token, and its export pads with that", async () => {
+  const folder = copyOf("gpt2", { "tokenizer_config.json": "{}", "special_tokens_map.json": "{}" });
+  const edit = (job) => expect(job.layers.last).toMatchObject({ type: "lastToken", paddingId: 0 });
+  await tune(work, "padded", { from: "gpt2", folder, head: { type: "classes", classes: CLASSES }, edit });
+  await exportOf(work, "padded", "padded-out");
+  expect(readJson(work.path("padded-out", "config.json")).pad_token_id).toBe(0);
+  expect(readJson(work.path("padded-out", "tokenizer_config.json")).pad_token).toBe("<|endoftext|>");
+});
+
+test("a float that is whole stays a float, which transformers insists on", async () => {
+  const folder = copyOf("llama", { "generation_config.json": '{"repetition_penalty": 2.0, "top_k": 20}' });
+  await exportOf(work, (await imported(folder)).run, "floats");
+  const textOf = (name: string) => readFileSync(work.path("floats", name), "utf8");
+  expect(textOf("generation_config.json")).toMatch(/"repetition_penalty": 2\.0,\s+"top_k": 20,/);
+  expect(textOf("config.json")).toContain('"factor": 8.0');
+});
+
+test("sentence-transformers' do_lower_case goes into the input, and comes back", async () => {
+  const { run } = await imported(copyOf("sentence-bert", { "sentence_bert_config.json": { do_lower_case: true } }));
+  await exportOf(work, run, "lower");
+  expect(readJson(work.path("lower", "sentence_bert_config.json")).do_lower_case).toBe(true);
 });
 
 beforeAll(() => tune(work, "adapted", { from: "bert", head: { type: "classes", classes: CLASSES }, lora: {} }));

@@ -10,6 +10,8 @@ type Job = Record<string, any>;
 
 export interface Tuning {
   readonly from: string;
+  /** A changed copy of that fixture. */
+  readonly folder?: string;
   /** By default, the checkpoint's own. */
   readonly head?: Parameters<typeof modelOf>[1];
   /** Changes to PEFT's defaults. */
@@ -31,8 +33,8 @@ function trainingRows(from: string): Record<string, string>[] {
   }));
 }
 
-export async function tune(work: Workspace, out: string, { from, head: given, lora: changes, edit }: Tuning) {
-  const pretrained = await readPretrained(join(FIXTURES, from));
+export async function tune(work: Workspace, out: string, { from, folder, head: given, lora: changes, edit }: Tuning) {
+  const pretrained = await readPretrained(folder ?? join(FIXTURES, from));
   const { body, head: own, input } = pretrained;
   const head = given ?? own;
   const { lora, ...model } = modelOf(pretrained, head);
