@@ -102,7 +102,8 @@ describe.runIf(hasSignals)("a launcher", { timeout: 120_000 }, () => {
         Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
       };`,
       );
-      const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=8 --out stuck-${trainers}`;
+      // The timeout also bounds how long the processes may take to start, which on a busy machine is over 8 s.
+      const flags = `--trainers ${trainers} --pservers 1 --set cluster.timeout=25 --out stuck-${trainers}`;
       const launcher = work.scull(`train stuck-${trainers}.mjs --json ${flags}`);
       await launcher.succeeds();
       expect((await launcher.event("recovery")).cause).toMatch(/trainer \d/);

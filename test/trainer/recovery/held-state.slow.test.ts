@@ -27,14 +27,19 @@ const startsIn = (events: Event[]) => events.filter(({ event }) => event === "st
 /** Fails the first of trainer 0's calls that `isChosen`, and holds back those that `isWithheld` until then. */
 function failAt(isChosen: (call: any) => boolean, isWithheld = (_call: any) => false) {
   let hasFailed = false;
+  const withheld: (() => void)[] = [];
   for (const method of ["call", "stream"] as const) {
     const original = Connection.prototype[method] as any;
     vi.spyOn(Connection.prototype, method).mockImplementation(async function (this: any, name, ...rest) {
       const call = { name, step: this.header.step, shard: this.join.shard, trainer: this.join.trainer };
-      if (!hasFailed && isWithheld(call)) return new Promise(() => {});
+      if (!hasFailed && isWithheld(call)) {
+        await new Promise<void>((release) => withheld.push(release));
+        throw new PeerLostError("a link broke");
+      }
       if (hasFailed || call.trainer > 0 || !isChosen(call)) return original.call(this, name, ...rest);
       if (name === "Pull") await original.call(this, name, ...rest);
       hasFailed = true;
+      for (const release of withheld) release();
       throw new PeerLostError("a link broke");
     });
   }
