@@ -1,5 +1,6 @@
 // Tests run against the built code in dist/, and many of them start real processes and WebGPU devices.
 import { statSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
@@ -21,7 +22,10 @@ export default defineConfig(({ mode }) => ({
   test: {
     include: [mode === "slow" ? SLOW : "test/**/*.test.ts"],
     exclude: mode === "slow" ? [] : [SLOW],
-    maxWorkers: "100%",
+    // Many slow tests wait for leases and timeouts.
+    maxWorkers: availableParallelism() + Number(mode === "slow"),
+    // Every Node process would parse all of these certificates as it starts. npm is the only one that needs them.
+    env: { NODE_EXTRA_CA_CERTS: "", SCULL_TEST_CERTIFICATES: process.env.NODE_EXTRA_CA_CERTS ?? "" },
     sequence: { sequencer: WrappersFirst },
     globalSetup: ["test/support/find-programs.ts"],
     // Dawn is a native addon with state of its own, so each test file gets a process.

@@ -15,7 +15,8 @@ const work = new Workspace();
 const source = work.path("source");
 
 async function run(cwd: string, program: string, ...args: string[]): Promise<string> {
-  const running = promisify(execFile)(program, args, { cwd, timeout: LIMIT_MS });
+  const env = { ...process.env, NODE_EXTRA_CA_CERTS: process.env.SCULL_TEST_CERTIFICATES };
+  const running = promisify(execFile)(program, args, { cwd, env, timeout: LIMIT_MS });
   return (await running.catch(({ message, stdout }) => Promise.reject(new Error(message + stdout)))).stdout;
 }
 
