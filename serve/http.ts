@@ -35,7 +35,7 @@ export async function createHttpServer(served: ServedModel, options: GrpcOptions
     requestTimeout: ARRIVAL_MS,
     keepAliveTimeout: KEEP_ALIVE_MS,
     connectionTimeout: ARRIVAL_MS + timeoutMs,
-    frameworkErrors: ({ message }, _request, reply: FastifyReply) => reply.code(400).send({ error: message }),
+    frameworkErrors: ({ message }, _request, reply: FastifyReply) => void reply.code(400).send({ error: message }),
   }) as unknown as FastifyInstance;
 
   // `curl -d` calls its body a form, and Triton's client gives it no type.

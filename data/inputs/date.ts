@@ -109,7 +109,8 @@ export class DateRange {
   get span(): [first: number, last: number] {
     const ends = [...new Set([...this.#earliest, ...this.#negatedLatest.map((ms) => -ms)])].sort((a, b) => a - b);
     const suspects = Math.floor(ends.length / 8);
-    const [low, high] = [ends[suspects], ends.at(-1 - suspects)!];
+    const low = ends[suspects];
+    const high = ends.at(-1 - suspects)!;
     const reach = OUTLIER_SPANS * (high - low);
     const usual = ends.filter((ms) => low - reach <= ms && ms <= high + reach);
     return [Math.min(...usual), Math.max(...usual)];

@@ -95,6 +95,7 @@ test.for([
   ["/score", { shared: {}, candidates: [1] }, 400, "row 1: expected"],
   ["/score", { shared: { a: "x".repeat(1e5) }, candidates: Array(1000).fill({}) }, 413, "shared columns"],
   ["/other", {}, 404, "POST /predict"],
+  ["/v2/models/%zz/infer", {}, 400, "%zz"],
   ["/v2/models/other/infer", {}, 404, 'this server has "run"'],
   ["/v2/models/run/versions/77/infer", {}, 404, 'no version "77"'],
   [INFER, {}, 400, "inputs: expected a list"],

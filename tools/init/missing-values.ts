@@ -38,7 +38,8 @@ export const missingAmongNumbers = ({ nonNumeric }: ColumnProfile): string[] =>
 export function placeholderNumbersIn({ numbers, profile }: Pick<Field, "numbers" | "profile">): number[] | undefined {
   const nines = [profile.min, profile.max].filter((number) => /^-?9{2,}(?:\.9+)?$/.test(String(number)));
   const others = numbers.filter((number) => Number.isFinite(number) && !nines.includes(number)).sort((a, b) => a - b);
-  const [low, high] = [others[0], others.at(-1)!];
+  const low = others[0];
+  const high = others.at(-1)!;
   const far = nines.filter((number) => low < high && Math.max(low - number, number - high) > 3 * (high - low));
   return far.length > 0 ? far : undefined;
 }
