@@ -155,7 +155,7 @@ export class FileStream implements Stream {
     const wasCut = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
     const known = Math.max(0, before.badRows - Number(wasCut));
     const badRows = new BadRows(Math.max(0, this.context.spec.data.maxBadRows - this.faults) + known);
-    const part = { first: before.rows, sought: before.rows > 0 ? [] : replaced?.ends };
+    const part = { first: before.rows, sought: replaced?.ends };
     const { rows, ids, total, ends, hasSought } = await readSegment(this.context, path, badRows, part);
     if (hasSought) {
       await rows?.close();

@@ -148,7 +148,7 @@ describeOn("cpu", "a scaled label", (device) => {
       const rows = [{ x, label: held }];
       const own = (values: number[]) =>
         values.map((value, i) => value * standardized.deviation[i % 2] + standardized.mean[i % 2]);
-      expect([...(await outputsOf(machine, 1)(batchOf(machine.network, rows)))]).toEqual(own(x).map(Math.fround));
+      expect([...(await outputsOf(machine, 1)(batchOf(machine.network, rows)))]).toEqual(own(x));
       const { rmse } = await scoresOf(machine, rows);
       expectClose([rmse!], [Math.sqrt(mean(own(x).map((value, i) => (value - own(held)[i]) ** 2)))]);
       expect(await trainingOn(machine, rows)).toEqual(await trainingOn(plain, rows));

@@ -59,8 +59,8 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   const { head, outputs } = headOf(network, encoding);
   if (head.type === "nextToken" && !original.body.language)
     throw new UsageError(`it predicts the next token, which a ${original.family} model does not`);
-  // The padding token and whether the head is tied are the model's to say, so the head is compared as a tensor of its own.
   const [paddingId] = network.nodes.flatMap(({ options }) => (options.type === "lastToken" ? options.paddingId : []));
+  // Whether the head is tied is the model's to say, so it is compared as a tensor of its own.
   const body = { ...original.body, paddingId, language: original.body.language && { isTied: false } };
   const expected = expectedNetwork(body, outputs ? { type: "numbers", size: outputs.at(-1)!.row + 1 } : head);
   const [pairing, ...otherTowers] = network.objectives[0].layers.map(
