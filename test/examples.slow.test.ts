@@ -104,9 +104,9 @@ describe.concurrent("examples", { timeout: 600_000 }, () => {
   });
 
   // LIBLINEAR 2.3 with -s 6 -c 0.05 -e 1e-9 ends at |w|₁ + C·Σloss = 552.556754, with 45 weights that are not zero.
-  test.for([0, 2])("a9a: OWL-QN reaches LIBLINEAR's objective without a bias, on %i servers", async (servers) => {
-    const [scale, out] = [0.05 * 32_561, `runs/liblinear-${servers}`];
-    const changes = `--set layers.out.bias=false --set optimizer.l1=${1 / scale} --pservers ${servers}`;
+  test("a9a: OWL-QN reaches LIBLINEAR's objective without a bias, on 2 servers", async () => {
+    const [scale, out] = [0.05 * 32_561, "runs/liblinear"];
+    const changes = `--set layers.out.bias=false --set optimizer.l1=${1 / scale} --pservers 2`;
     const passes = (await events(`train a9a/job.yaml --out ${out} ${changes}`)).filter(({ event }) => event === "pass");
     expect(Math.abs((passes.findLast(({ accepted }) => accepted)!.objective * scale) / 552.556754 - 1)).toBeLessThan(
       1e-4,

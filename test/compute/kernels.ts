@@ -296,10 +296,9 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       const asked = reschedule(() => ({
         tiles: { ...all, [precision]: [all[precision][rank % all[precision].length]] },
       }));
-      const outputs = [
-        t.matmulNT(input(264, 72), input(137, 72)),
-        t.matmulNT(t.transpose(input(141, 264)), t.transpose(input(141, 136))),
-      ];
+      // One operand lies along the depth and one along its rows, and the tiles take turns at which.
+      const across = t.transpose(input(136, 264));
+      const outputs = [rank % 2 ? t.matmulNT(across, input(137, 136)) : t.matmulNT(input(137, 136), across)];
       expect(await t.errorAgainstReference(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
       expect(asked).toHaveBeenCalled();
     });

@@ -10,6 +10,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+
+# XGBoost imports these if it can, which would be most of each call's time.
+sys.modules.update(sklearn=None, pandas=None)
 import xgboost
 
 warnings.simplefilter("ignore")
