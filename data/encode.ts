@@ -100,9 +100,10 @@ export class RowEncoder {
     indices: readonly number[],
     unknown: string[][],
   ): void {
-    for (const [row, index] of unmatchedKey ? indices.entries() : []) {
+    if (!unmatchedKey) return;
+    for (const [row, index] of indices.entries()) {
       const found = layout.bindings.flatMap(({ name, columns }) => {
-        const key = columns.map((column) => unmatchedKey!(index, column)).find((one) => one !== undefined);
+        const key = columns.map((column) => unmatchedKey(index, column)).find((one) => one !== undefined);
         return key === undefined ? [] : { name, key };
       });
       if (found.length === 0) continue;

@@ -127,12 +127,15 @@ export function joinsOfRecords({ columns, joins = [] }: SavedColumns): Join[] {
   });
 }
 
-/** A program's row, with the joined cells that it lacks. A list of keys gives lists of cells. `unmatched` gets any key that a join lacks, by the folded name of the column that it leaves empty. */
+/**
+ * A program's row, with the joined cells that it lacks. A list of keys gives lists of cells.
+ * `unmatched` gets any key that a join lacks, by the folded name of the column that it leaves empty.
+ */
 export function joinRecord(
   record: object,
   joins: readonly Join[],
   place: string,
-  unmatched: Map<string, Cell>,
+  unmatched?: Map<string, Cell>,
 ): object {
   if (joins.length === 0 || !isMapping(record)) return record;
   const whole = Object.assign(Object.create(null) as Record<string, unknown>, record);
@@ -144,7 +147,7 @@ export function joinRecord(
       if (own !== undefined && !(isBlank(whole[own]) && finder.has(join.on))) continue;
       const cellFor = (key: unknown): unknown => cells[findJoinedRow(join, textOf(key as Cell)) ?? -1] ?? null;
       const key = whole[names[finder.find(join.on)]];
-      if (!Array.isArray(key) && isUnmatched(join, textOf(key as Cell))) unmatched.set(foldName(name), key as Cell);
+      if (!Array.isArray(key) && isUnmatched(join, textOf(key as Cell))) unmatched?.set(foldName(name), key as Cell);
       whole[own ?? name] = Array.isArray(key) ? key.map(cellFor) : cellFor(key);
     }
   }

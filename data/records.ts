@@ -8,7 +8,7 @@ import { type Cell, describe, ExcerptCell, FileCell, type Row } from "./cells/ce
 import { type Column, ColumnFinder, type Join, type SavedColumns } from "./cells/columns.js";
 import { createStores, type EncodedRows, RowEncoder, transformContext } from "./encode.js";
 import { fetchFiles } from "./fetch.js";
-import { foldName, type Table } from "./formats/format.js";
+import { type Chunk, foldName, type Table } from "./formats/format.js";
 import { parseLine } from "./formats/libsvm.js";
 import { cellOf, createChunk } from "./formats/values.js";
 import { columnsOf, type Encoding, type InputOptions, specOf } from "./inputs/index.js";
@@ -89,19 +89,16 @@ export class RecordEncoder {
   /** `first` is the number of rows before these, for messages. Throws UsageError for a bad one. */
   async encode(records: readonly object[], first: number): Promise<Rows & Pick<EncodedRows, "unknown">> {
     const locate = (row: number): string => `row ${first + row + 1}`;
-    const unmatched = records.map(() => new Map<string, Cell>());
+    const unmatched = this.#joins.length > 0 ? records.map(() => new Map<string, Cell>()) : undefined;
     const rows = records.map((record, row) =>
-      this.#cellsOf(joinRecord(record, this.#joins, locate(row), unmatched[row]), locate(row)),
+      this.#cellsOf(joinRecord(record, this.#joins, locate(row), unmatched?.[row]), locate(row)),
     );
-    const chunk = createChunk(this.#table, rows, locate);
-    const unmatchedKey = (row: number, column: number): Cell => unmatched[row].get(foldName(this.#table.names[column]));
+    const chunk: Chunk = {
+      ...createChunk(this.#table, rows, locate),
+      unmatchedKey: unmatched && ((row, column) => unmatched[row].get(foldName(this.#table.names[column]))),
+    };
     const place = { file: "rows", index: 0, offset: first };
-    const whole = new BoundChunk(
-      this.#joins.length > 0 ? { ...chunk, unmatchedKey } : chunk,
-      this.#layout,
-      place,
-      new BadRows(),
-    );
+    const whole = new BoundChunk(chunk, this.#layout, place, new BadRows());
     const pieces: EncodedRows[] = [];
     for await (const bound of fetchFiles(whole, this.encoding)) pieces.push(...this.#encoder.encode(bound));
     const unknown = pieces.flatMap((piece) => piece.indices.map((_, row) => piece.unknown[row]));

@@ -28,8 +28,8 @@ import type { Wiring } from "./wiring.js";
 /** A cost's output, with the items that it has a row for. */
 export type ObjectiveOutput = CostOutput & {
   readonly items: Items;
-  /** Whether `output` is too coarse in float32, so that the host should unscale the `estimates` in doubles. */
-  readonly isCoarse?: boolean;
+  /** Set if `output` is too coarse in float32: the scaling that the host should undo on the `estimates`, in doubles. */
+  readonly hostScaling?: Scaling;
 };
 
 const KINDS = {
@@ -317,7 +317,7 @@ export class Objective {
     const output = t.add(t.mul(estimates, scales), offsets);
     return {
       output: transform ? undoTransformInGraph(transform, output, feed.constant.bind(feed)) : output,
-      isCoarse: needsDoubles(this.scaling),
+      hostScaling: needsDoubles(this.scaling) ? this.scaling : undefined,
     };
   }
 

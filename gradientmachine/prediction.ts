@@ -54,18 +54,14 @@ export function predictor(
     const outputOf = (objective: Objective): ObjectiveOutput =>
       built.get(objective) ?? built.set(objective, objective.build(graph)).get(objective)!;
     const valuesOf = (head: Objective): Value[] => {
-      const { output, choice, symbols, mask, estimates, isCoarse, items } = outputOf(head);
-      if (isCoarse) return [{ tensor: estimates!, items }];
+      const { output, choice, symbols, mask, estimates, hostScaling, items } = outputOf(head);
+      if (hostScaling) return [{ tensor: estimates!, items }];
       if (mask) return [{ tensor: mask, items }];
       return [output, choice ?? symbols].flatMap((tensor) => (tensor ? { tensor, items } : []));
     };
     parts =
       layer === undefined
-        ? network.heads.map((head) => ({
-            head,
-            values: valuesOf(head),
-            scaling: outputOf(head).isCoarse ? head.scaling : undefined,
-          }))
+        ? network.heads.map((head) => ({ head, values: valuesOf(head), scaling: outputOf(head).hostScaling }))
         : [{ values: [graph.value(layer)] }];
     const losses = scored.map((one) => ({ tensor: one.losses(graph, outputOf(one)), items: outputOf(one).items }));
     return [...parts.flatMap(({ values }) => values), ...losses];

@@ -50,11 +50,11 @@ function headShapesOf(network: Network): HeadShape[] {
   const graph = network.shapeGraph();
   return network.heads.map((head) => {
     if (head.mask) return { shape: [-1, ...head.mask.size], hasLabel: false };
-    const { output, choice, symbols, isCoarse, items } = head.build(graph);
+    const { output, choice, symbols, hostScaling, items } = head.build(graph);
     return {
       shape: shapeOf({ tensor: output, items }),
       hasLabel: Boolean(choice ?? symbols) || (head.options.type === "multiLabel" && !items.sequence),
-      isOfDoubles: isCoarse,
+      isOfDoubles: hostScaling !== undefined,
     };
   });
 }

@@ -83,8 +83,8 @@ function trace(g: Builder, model: SavedModel, sizes: TraceSizes): Trace {
   };
   if (model.layer !== undefined) return { graph, exporter: feed.exporter, outputs: [vectorsOf("output", model.layer)] };
   const heads = network.heads.map((head) => {
-    const { output, estimates, isCoarse, items } = head.build(graph);
-    const scaling = isCoarse && !items.sequence && !head.scaling!.transform ? head.scaling : undefined;
+    const { output, estimates, hostScaling, items } = head.build(graph);
+    const scaling = items.sequence || hostScaling?.transform ? undefined : hostScaling;
     const name = network.heads.length > 1 ? head.name : "output";
     return { name, head, scaling, ...byRow(scaling ? estimates! : output, items) };
   });

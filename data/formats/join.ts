@@ -57,8 +57,9 @@ export async function* joinRows(
     }
     const isJoined = (row: number, column: number): boolean =>
       column >= width || rows[row][column] !== chunk.rows[row][column];
-    const keyOf = (row: number, column: number): Cell =>
-      rows[row][placed.find(({ positions }) => positions.includes(column))!.key];
+    const joinOf = (column: number): PlacedJoin | undefined =>
+      placed.find(({ positions }) => positions.includes(column));
+    const keyOf = (row: number, column: number): Cell => rows[row][joinOf(column)!.key];
     yield {
       ...chunk,
       table: { ...table, notes },
@@ -69,7 +70,7 @@ export async function* joinRows(
           : chunk.locate(row, column, item),
       text: (row, column) => (isJoined(row, column) ? textOf(rows[row][column]) : chunk.text(row, column)),
       unmatchedKey(row, column) {
-        const one = isBlank(rows[row][column]) && placed.find(({ positions }) => positions.includes(column));
+        const one = isBlank(rows[row][column]) && joinOf(column);
         return one && isUnmatched(one.join, rows[row][one.key]) ? rows[row][one.key] : undefined;
       },
     };

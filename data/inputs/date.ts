@@ -118,7 +118,8 @@ export class DateRange {
 
   /** A cycle needs most of a turn, or later dates would meet weights that nothing has trained. */
   get parts(): Part[] {
-    const days = (this.span[1] - this.span[0]) / DAY_MS;
+    const [first, last] = this.span;
+    const days = (last - first) / DAY_MS;
     // The first or last days of months fall on all weekdays, and on at most 4 days of the month.
     const isDaily = this.#days.size > 4;
     const varies = {

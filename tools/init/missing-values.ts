@@ -37,6 +37,7 @@ export const missingAmongNumbers = ({ nonNumeric }: ColumnProfile): string[] =>
 /** A column's least or greatest value, if it is all nines, as -9999 is, and lies farther from the others than thrice their range. */
 export function placeholderNumbersIn({ numbers, profile }: Pick<Field, "numbers" | "profile">): number[] | undefined {
   const nines = [profile.min, profile.max].filter((number) => /^-?9{2,}(?:\.9+)?$/.test(String(number)));
+  if (nines.length === 0) return undefined;
   const others = numbers.filter((number) => Number.isFinite(number) && !nines.includes(number)).sort((a, b) => a - b);
   const low = others[0];
   const high = others.at(-1)!;
