@@ -5,7 +5,7 @@ import { recordCall } from "./calls.js";
 import { exp, less, min, mul, sub, toFloat, where } from "./elementwise.js";
 import { concatenate, maskedSoftmax } from "./functions.js";
 import { LOWEST } from "./operations.js";
-import { iota, matmulNT, sum } from "./primitives.js";
+import { contiguous, iota, matmulNT, sum } from "./primitives.js";
 import { Tensor, type Triangle } from "./tensor.js";
 import { broadcast, reshape, slice, transpose, withGradient } from "./views.js";
 
@@ -53,7 +53,8 @@ export function plainAttention(q: Tensor, k: Tensor, v: Tensor, options: Attenti
 export function fusedAttention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
   const { isCausal, dropout } = options;
   const scale = scaleOf(q);
-  const allowed = allowedPairs(q, k, options);
+  // Every square reads the mask of its keys, which a caller's view may have far apart.
+  const allowed = allowedPairs(q, k, { ...options, keyMask: contiguous(options.keyMask) });
   const [lower, upper] = isCausal ? (["lower", "upper"] as const) : [];
 
   /** The formulas over pairs, with a row for each query or, if `byKey`, for each key. */

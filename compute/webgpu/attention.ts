@@ -9,6 +9,7 @@ import { type AttentionKernel, BATCH, COLUMN, DEPTH, type MatmulKernel, type Mat
 import type { OperandTile } from "./operand-tile.js";
 import { floatLiteral } from "./raw-shader.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
+import { sumsStride } from "./subgroup-matmul.js";
 import {
   eachVector,
   epilogue,
@@ -22,10 +23,10 @@ import { bindLoads, Block } from "./wgsl.js";
 
 const BARRIER = "workgroupBarrier();";
 
-/** The vectors between the rows of a square of scores. The spare one moves the next row to other banks. */
-const strideOf = (side: number): number => side / 4 + 1;
+/** Neighbouring threads read every other quad of a row of scores, so the second eight move to the banks between. */
+const slotInRow = (quad: string): string => `(${quad}) + (${quad}) / 8u`;
 
-export const scoresScratch = ({ rows }: Tile): number => rows * strideOf(rows);
+export const scoresScratch = ({ rows }: Tile): number => rows * sumsStride(rows);
 
 /** All of `tile`'s sides are equal, and it has no split-K. */
 export function attentionCode(
@@ -62,24 +63,31 @@ export function attentionCode(
   const square = new Square(shader, kernel, weights, threads);
   const finish = epilogue(shader, resultsOf(byRows), tile, Math.max(1, results.length) * batch);
 
-  const multiplyScores = (how: Multiplication, score: number): string => {
+  // The workgroup's own rows are the left operand at every square.
+  const held = scores.map((how, score) => (k <= side ? how.holdLeft?.(`left${score}_`) : undefined));
+  const holdRows = (how: Multiplication, score: number): string => {
+    if (!held[score]) return "";
     const a = operandTransfer(shader, how, 0);
+    return `{ ${a.declare} ${a.fetch("firstRow", "0u")} ${a.stage("0u")} } ${BARRIER} ${held[score].declare} ${BARRIER}`;
+  };
+  const multiplyScores = (how: Multiplication, score: number): string => {
+    const a = held[score] ? undefined : operandTransfer(shader, how, 0);
     const b = operandTransfer(shader, how, 1);
     return `{
-${declareTiles(how)} ${how.declareSums} ${a.declare} ${b.declare}
+${declareRight(how)} ${how.declareSums} ${a?.declare ?? ""} ${b.declare}
 for (var depth = 0u; depth < ${k}u; depth += ${side}u) {
-${a.fetch("firstRow", "depth")} ${b.fetch("corner", "depth")}
-${a.stage("depth")} ${b.stage("depth")} ${BARRIER}
-${how.accumulate} ${BARRIER}
+${a?.fetch("firstRow", "depth") ?? ""} ${b.fetch("corner", "depth")}
+${a?.stage("depth") ?? ""} ${b.stage("depth")} ${BARRIER}
+${(held[score] ?? how).accumulate} ${BARRIER}
 }
-${how.spill(strideOf(side))} ${BARRIER}
+${how.spill(sumsStride(side), slotInRow)} ${BARRIER}
 ${square.takeScores(score)} ${BARRIER}
 }`;
   };
   const multiplyValues = (how: Multiplication, value: number, part: number): string => {
     const b = operandTransfer(shader, how, 1);
     return `{
-${declareTiles(how)} ${b.declare} ${b.fetch(`${part * side}u`, "corner")}
+${declareRight(how)} ${b.declare} ${b.fetch(`${part * side}u`, "corner")}
 ${part === 0 ? square.stageWeights(value, how.layout(weights).slot) : ""}
 ${b.stage("corner")} ${BARRIER}
 ${how.accumulate} ${BARRIER}
@@ -97,8 +105,9 @@ ${how.accumulate} ${BARRIER}
   // The tiles that have the most columns start first.
   const body = `${BATCH} = group % ${batch}u;
 let firstRow = ${triangle === "lower" ? `(${down - 1}u - group / ${batch}u)` : `group / ${batch}u`} * ${side}u;
-const start = 0u;
+const start = 0u; const tile_a = 0u;
 ${setUp}
+${scores.map(holdRows).join("\n")}
 ${isLogSumExp ? square.declareLogSumExp() : eachResult((how) => how.declareSums)}
 for (var corner = ${triangle === "upper" ? "firstRow" : "0u"}; corner < ${triangle === "lower" ? `min(firstRow + 1u, ${n}u)` : `${n}u`}; corner += ${side}u) {
 ${square.declare()}
@@ -111,7 +120,7 @@ ${isLogSumExp ? `let plane = ${BATCH}; let firstColumn = 0u;\n${square.finishLog
   return { workgroups: batch * down, threads, scratch: Math.max(scoresScratch(tile), ...needs), body };
 }
 
-const declareTiles = (how: Multiplication): string => `const tile_a = 0u; const tile_b = ${operandSizes(how)[0]}u;`;
+const declareRight = (how: Multiplication): string => `const tile_b = ${operandSizes(how)[0]}u;`;
 
 /** A thread's share of a square, in registers: for each vector that it would move of the weights' tile, one or two quads. */
 class Square {
@@ -138,8 +147,10 @@ class Square {
   }
 
   takeScores(score: number): string {
-    const stride = strideOf(this.tile.rows);
-    return this.#eachQuad((held, quad) => `${held}[${score}] = bitcast<vec4f>(scratch[line * ${stride}u + ${quad}]);`);
+    const stride = sumsStride(this.tile.rows);
+    return this.#eachQuad(
+      (held, quad) => `${held}[${score}] = bitcast<vec4f>(scratch[line * ${stride}u + ${slotInRow(quad)}]);`,
+    );
   }
 
   /** Turns the scores into weights. Past the last column they count for nothing. */

@@ -12,7 +12,7 @@ import { type Launch, unrollLoops } from "../lowering/launches.js";
 import { ALIGNMENT, MemoryPlan, OutOfMemoryError } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
 import { type FoundAdapter, MATRIX_FEATURES } from "./adapter.js";
-import { showsOverflow, WHY_SATURATED, whyNoMatrices } from "./mixed.js";
+import { roundsToEven, showsOverflow, WHY_SATURATED, whyNoMatrices } from "./mixed.js";
 import { type Dispatch, Queue } from "./queue.js";
 import { assembleShader, bindingNames, gridOf, type RawShader, type ShaderSource } from "./raw-shader.js";
 import { Schedule } from "./schedule.js";
@@ -57,6 +57,7 @@ export class WebGpuDevice extends BaseDevice<GPUBuffer> implements ShaderDevice 
     if (opened.target.tiles.mixed.length === 0) opened.whyNotMixed = whyNoMatrices();
     else if (!(await showsOverflow(opened))) opened.whyNotMixed = WHY_SATURATED;
     else opened.precisions.push("mixed");
+    if (opened.precisions.includes("mixed") && (await roundsToEven(opened))) opened.target.rounding = "hardware";
     return opened;
   }
 

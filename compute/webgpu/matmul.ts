@@ -81,7 +81,8 @@ ${storeStrip(strip, tile, threads, finish)}`;
     setUp: `let split = ${tile.splits > 1 ? `thread / ${down * across}u` : "0u"};
 let y = thread / ${across}u % ${down}u; let x = thread % ${across}u;`,
     declareSums: eachSum((sum) => `var ${sum} = vec4f();`),
-    spill: (stride) => eachQuad(`scratch[row * ${stride}u + quad] = bitcast<vec4u>(sums[i]);`),
+    spill: (stride, slotInRow) =>
+      eachQuad(`scratch[row * ${stride}u + ${slotInRow("quad")}] = bitcast<vec4u>(sums[i]);`),
     accumulate: repeat("turn", quads, tile, multiplyQuad),
     storeScratch: storeScratchOf(tile),
     storeTile,

@@ -26,19 +26,30 @@ const NARROW: ShaderSource = {
     if (thread == 0u) { vectors[0] = bitcast<vec2u>(vec4<f16>(wide[0])); }`,
 };
 
+/** The bits of the f16s that both ways make of four values. */
+async function narrowed(device: ShaderDevice, values: Float32Array): Promise<number[]> {
+  const [wide, scalars, vectors] = [4, 2, 2].map((words) => new Variable([words]));
+  await device.allocate([wide, scalars, vectors]);
+  device.write(wide, values);
+  await device.dispatch({ ...NARROW, variables: { wide, scalars, vectors } }, 1);
+  const results = await Promise.all([device.read(scalars), device.read(vectors)]);
+  device.release([wide, scalars, vectors]);
+  return results.flatMap(({ buffer }) => [...new Uint16Array(buffer)]);
+}
+
 /** The largest f16 is 65,504. */
 const TOO_LARGE = Float32Array.of(65_536, -65_536, 1e30, -1e30);
 /** These bits are all set in an infinity or a NaN. */
 const EXPONENT_BITS = 0x7c00;
 
 /** Loss scaling sees an overflow by its infinity, but WGSL and Vulkan also allow the largest finite number. */
-export async function showsOverflow(device: ShaderDevice): Promise<boolean> {
-  const [wide, scalars, vectors] = [4, 2, 2].map((words) => new Variable([words]));
-  await device.allocate([wide, scalars, vectors]);
-  device.write(wide, TOO_LARGE);
-  await device.dispatch({ ...NARROW, variables: { wide, scalars, vectors } }, 1);
-  const results = await Promise.all([device.read(scalars), device.read(vectors)]);
-  device.release([wide, scalars, vectors]);
-  const halves = results.flatMap(({ buffer }) => [...new Uint16Array(buffer)]);
-  return halves.every((bits) => (bits & EXPONENT_BITS) === EXPONENT_BITS);
-}
+export const showsOverflow = async (device: ShaderDevice): Promise<boolean> =>
+  (await narrowed(device, TOO_LARGE)).every((bits) => (bits & EXPONENT_BITS) === EXPONENT_BITS);
+
+/** Ties that go down and up, among normal and subnormal numbers, and the bits of the even neighbours. */
+const TIES = Float32Array.of(2049, -2051, 5 * 2 ** -25, 3 * 2 ** -25);
+const EVEN_BITS = [0x6800, 0xe802, 2, 2];
+
+/** Whether the hardware rounds as IEEE 754 does by default. */
+export const roundsToEven = async (device: ShaderDevice): Promise<boolean> =>
+  (await narrowed(device, TIES)).every((bits, i) => bits === EVEN_BITS[i % TIES.length]);

@@ -35,14 +35,7 @@ export const gridOf = (groups: number): [number, number] => [Math.min(groups, GR
 /** WGSL cannot spell ∞, so a number beyond f32 becomes the nearest finite one. */
 export const floatLiteral = (value: number): string => `${Math.min(Math.max(Math.fround(value), LOWEST), -LOWEST)}f`;
 
-/** `toHalf` works on the bits, since drivers optimize `f32(f16(x))` away, and `quantizeToF16` flushes subnormal values. */
-const LIBRARY = `fn toHalf(x: f32) -> f32 {
-  let magnitude = bitcast<u32>(x) & 0x7fffffffu;
-  let normal = select((magnitude + 0xfffu + ((magnitude >> 13u) & 1u)) & 0xffffe000u, 0x7f800000u, magnitude >= 0x477ff000u);
-  let subnormal = bitcast<u32>(round(abs(x) * 0x1p24f) * 0x1p-24f);
-  return bitcast<f32>(select(normal, subnormal, magnitude < 0x38800000u) | (bitcast<u32>(x) & 0x80000000u));
-}
-fn hash(key: u32, counter: u32) -> u32 {
+const LIBRARY = `fn hash(key: u32, counter: u32) -> u32 {
   var x = key ^ ((counter + 1u) * 0x9e3779b9u);
   x = (x ^ (x >> 16u)) * 0x7feb352du;
   x = (x ^ (x >> 15u)) * 0x846ca68bu;

@@ -11,6 +11,7 @@ import { attentionCode, scoresScratch } from "./attention.js";
 import { mapCode, reduceCode, reductionChunk, THREADS } from "./elementwise.js";
 import { multiplyInRegisters, registerNeeds, type RegisterTile } from "./matmul.js";
 import { bindingsOfLoop, persistentLoopCode, valuesInStep } from "./persistent-loop.js";
+import type { Rounding } from "./rounding.js";
 import { type KernelCode, type Shader, ShaderBuilder } from "./shader.js";
 import { type Multiplier, type Tile, tiledMatmulCode } from "./tiled-matmul.js";
 import { multiplyOnSubgroups, subgroupNeeds, type SubgroupTile } from "./subgroup-matmul.js";
@@ -60,8 +61,8 @@ function isLarge(kernel: Kernel): boolean {
  */
 const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDepth);
 
-/** The depth of most subgroup tiles. A part that ends within a tile must mask every load. */
-const DEPTH_UNIT = 64;
+/** The depth of the large subgroup tiles. A part that ends within a tile must mask every load. */
+const DEPTH_UNIT = 32;
 
 /** A matmul is emulated only if that should take less than this share of its time, since the model is not exact. */
 const EMULATED_SHARE = 0.85;
@@ -91,6 +92,8 @@ export class Schedule implements Target {
   readonly tiles: Record<Precision, Candidate<Speed>[]>;
   /** Whether f32 matmuls may use the matrix units. A software driver has no such hardware to gain from. */
   readonly emulates: boolean;
+  /** The device changes this once it has tried its hardware. */
+  rounding: Rounding = "bits";
   readonly #attentionTiles: Record<Precision, Candidate | undefined>;
   readonly #maxLoopThreads: number;
 
@@ -173,7 +176,7 @@ export class Schedule implements Target {
 
   /** Matmuls come first, since their workgroups run longest. */
   shader(launch: Launch): Shader {
-    const shader = new ShaderBuilder();
+    const shader = new ShaderBuilder(this.rounding);
     if (launch[0].loop?.persistentGroups)
       return shader.build([persistentLoopCode(shader, launch, this.#maxLoopThreads)]);
     const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));

@@ -3,6 +3,7 @@
 import { BATCH, TIME } from "../lowering/kernel.js";
 import type { Region } from "../lowering/region.js";
 import { assembleShader } from "./raw-shader.js";
+import { type Rounding, ROUNDING_FUNCTIONS } from "./rounding.js";
 
 export interface Shader {
   readonly code: string;
@@ -28,6 +29,8 @@ export class ShaderBuilder {
   readonly #bindings: { name: string; region: Region; type: string; isWritten: boolean }[] = [];
   readonly #directives = new Set<string>();
   readonly #functions = new Map<string, string>();
+
+  constructor(private readonly rounding: Rounding) {}
 
   /** Binds part of a buffer as an array of `type`, and returns its name. */
   bind(region: Region, type: string, isWritten = false): string {
@@ -69,7 +72,11 @@ export class ShaderBuilder {
     const [reads, writes] = [false, true].map((isWritten) =>
       this.#bindings.filter(({ region }) => written.has(region.buffer) === isWritten),
     );
-    const functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
+    const { narrow, toHalf } = ROUNDING_FUNCTIONS[this.rounding];
+    let functions = Array.from(this.#functions, ([text, name]) => `fn ${name}${text}`).join("\n");
+    // A shader that names f16 needs that feature.
+    if (functions.includes("narrow(")) functions += `\nfn narrow${narrow}`;
+    if (functions.includes("toHalf(")) functions += `\nfn toHalf${toHalf}`;
     if (/\bf16\b/.test(functions + this.#bindings.map(({ type }) => type).join())) this.require("enable f16;");
     const [{ setsTime }] = kernels;
     const readsTime = !setsTime && new RegExp(`\\b${TIME}\\b`).test(functions);
@@ -81,9 +88,10 @@ export class ShaderBuilder {
       uniforms: { [TIME]: readsTime && "u32" },
       functions: `var<workgroup> scratch: array<vec4u, ${Math.max(1, ...kernels.map(({ scratch }) => scratch))}>;
 var<private> ${BATCH}: u32;
+var<private> opaqueZero: u32;
 ${setsTime ? `var<private> ${TIME}: u32;` : ""}
 ${functions}`,
-      main: branches.join("\nelse "),
+      main: `opaqueZero = grid.z;\n${branches.join("\nelse ")}`,
     });
     return { code, bindings: [...reads, ...writes].map(({ region }) => region), workgroups, readsTime };
   }

@@ -5,7 +5,14 @@ import type { MatmulKernel } from "../lowering/kernel.js";
 import type { SubgroupMatrices } from "./adapter.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import type { OperandTile } from "./operand-tile.js";
-import { type Multiplication, operandTilesOf, type StoreQuad, storeStrip, type Tile } from "./tiled-matmul.js";
+import {
+  type Multiplication,
+  type OperandLayout,
+  operandTilesOf,
+  type StoreQuad,
+  storeStrip,
+  type Tile,
+} from "./tiled-matmul.js";
 
 export interface SubgroupTile extends Tile {
   /** Subgroups in each split-K group, down and across. */
@@ -14,6 +21,17 @@ export interface SubgroupTile extends Tile {
 
 /** A spare vector on each line moves the next one to other banks. */
 const strideOf = (operand: OperandTile): number => operand.lineLength + 1;
+
+/** A subgroup stores two vectors to each of four rows of sums at once, so two spare ones keep those in different banks. */
+export const sumsStride = (columns: number): number => columns / 4 + 2;
+
+/** Eight threads write at once. Where they fill two lines, those that lie four apart are the ones that share no bank. */
+function paddedLayout(operand: OperandTile): OperandLayout {
+  const stride = strideOf(operand);
+  const lineAt = (nth: string): string => `${nth} / 8u * 8u + ${nth} % 2u * 4u + ${nth} / 2u % 4u`;
+  const layout = { size: operand.lineCount * stride, slot: `line * ${stride}u + vector` };
+  return operand.lineLength === 4 ? { ...layout, lineAt } : layout;
+}
 
 /** What a workgroup needs, whichever way its operands lie. */
 export function subgroupNeeds(
@@ -24,7 +42,7 @@ export function subgroupNeeds(
   const operand = (lineCount: number): number => (lineCount * depth) / 8 + Math.max(lineCount, depth);
   return {
     threads: splits * subgroups[0] * subgroups[1] * subgroupSize,
-    scratch: Math.max(operand(rows) + operand(columns), splits * subgroups[0] * side * (columns / 4 + 1)),
+    scratch: Math.max(operand(rows) + operand(columns), splits * subgroups[0] * side * sumsStride(columns)),
   };
 }
 
@@ -45,7 +63,7 @@ export function multiplyOnSubgroups(
   const eachSum = (line: (sum: string, y: number, x: number) => string): string =>
     lines(height / side, (y) => lines(width / side, (x) => line(`${sums}${y}_${x}`, y, x)));
 
-  const read = (operand: OperandTile, i: number, step: number): string => {
+  const read = (name: string, operand: OperandTile, i: number, step: number): string => {
     const isLeft = operand.name === "a";
     const row = `(${isLeft ? "top" : "left"} + ${i * side}u)`;
     const depth = `(split * ${share}u + ${step * side}u)`;
@@ -53,17 +71,16 @@ export function multiplyOnSubgroups(
     const type = `subgroup_matrix_${isLeft ? "left" : "right"}<f16, ${side}, ${side}>`;
     const order = operand.alongDepth === isLeft ? "row_major" : "col_major";
     const place = `tile_${operand.name} + ${line} * ${strideOf(operand)}u + ${along} / ${operand.width}u`;
-    return `let ${operand.name}${i} = subgroupMatrixLoad<${type}, ${order}>(&scratch, ${place}, ${strideOf(operand)}u);`;
+    return `let ${name}${step}_${i} = subgroupMatrixLoad<${type}, ${order}>(&scratch, ${place}, ${strideOf(operand)}u);`;
   };
-  const multiplyStep = (step: number): string => `{
-${lines(height / side, (y) => read(a, y, step))}
-${lines(width / side, (x) => read(b, x, step))}
-${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(a${y}, b${x}, ${sum});`)}
-}`;
+  const readLeft = (name: string, step: number): string => lines(height / side, (y) => read(name, a, y, step));
+  const multiplyStep = (left: string, step: number): string => `${lines(width / side, (x) => read("b", b, x, step))}
+${eachSum((sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(${left}${step}_${y}, b${step}_${x}, ${sum});`)}`;
+  const eachStep = (code: (step: number) => string): string => lines(share / side, code);
 
   // A matrix's elements belong to no thread in particular, so each row of them passes through workgroup memory.
   const rows = down * side;
-  const stride = tile.columns / 4 + 1;
+  const stride = sumsStride(tile.columns);
   const unload = (y: number, finish: StoreQuad): string => {
     const corner = (x: number): string => `subgroup / ${across}u * ${side * stride}u + left / 4u + ${(x * side) / 4}u`;
     const place = `row / ${side}u * ${height}u + ${y * side}u + row % ${side}u`;
@@ -78,21 +95,22 @@ ${storeStrip({ rows, stride, place }, tile, threads, finish)}`;
   return {
     operands: [a, b],
     threads,
-    layout: (operand) => ({
-      size: operand.lineCount * strideOf(operand),
-      slot: `line * ${strideOf(operand)}u + vector`,
-    }),
+    layout: paddedLayout,
     setUp: `let subgroup = thread / ${subgroupSize}u;
 let split = ${tile.splits > 1 ? `subgroup / ${down * across}u` : "0u"};
 let top = subgroup / ${across}u % ${down}u * ${height}u;
 let left = subgroup % ${across}u * ${width}u;`,
     declareSums: eachSum((sum) => `var ${sum} = subgroup_matrix_result<f32, ${side}, ${side}>();`),
-    spill: (apart) =>
+    spill: (apart, slotInRow) =>
       eachSum(
         (sum, y, x) =>
-          `subgroupMatrixStore<row_major>(&scratch, (top + ${y * side}u) * ${apart}u + (left + ${x * side}u) / 4u, ${sum}, ${apart}u);`,
+          `subgroupMatrixStore<row_major>(&scratch, (top + ${y * side}u) * ${apart}u + ${slotInRow(`(left + ${x * side}u) / 4u`)}, ${sum}, ${apart}u);`,
       ),
-    accumulate: lines(share / side, multiplyStep),
+    accumulate: `{\n${eachStep((step) => `${readLeft("a", step)}\n${multiplyStep("a", step)}`)}\n}`,
+    holdLeft: (name) => ({
+      declare: eachStep((step) => readLeft(name, step)),
+      accumulate: `{\n${eachStep((step) => multiplyStep(name, step))}\n}`,
+    }),
     storeScratch: tile.splits * rows * stride,
     storeTile: (finish) => lines(height / side, (y) => unload(y, finish)),
   };

@@ -36,18 +36,29 @@ export const operandTilesOf = (kernel: MatmulKernel, tile: Tile): [OperandTile, 
 /** A statement that runs the epilogue on four neighbouring columns of a row, counted from the tile's corner. */
 export type StoreQuad = (row: string, column: string, values: string) => string;
 
+/** How an operand tile lies in `scratch`. */
+export interface OperandLayout {
+  /** The vectors that it takes up. */
+  readonly size: number;
+  /** Where the vector at `line` and `vector` goes. */
+  readonly slot: string;
+  /** The line that threads take in place of the `nth`, so that neighbours write to different banks. */
+  lineAt?(nth: string): string;
+}
+
 /** How a workgroup multiplies the staged operand tiles, which start at `tile_a` and `tile_b` in `scratch`, into its sums. */
 export interface Multiplication {
   readonly operands: readonly OperandTile[];
   readonly threads: number;
-  /** The vectors that an operand tile takes up, and where the one at (`line`, `vector`) goes. */
-  layout(operand: OperandTile): { size: number; slot: string };
+  layout(operand: OperandTile): OperandLayout;
   /** Finds the thread's place in the tile. It serves all multiplications of one tile. */
   readonly setUp: string;
   readonly declareSums: string;
   readonly accumulate: string;
+  /** Where registers can hold the staged left operand: declares that copy, and gives `accumulate` from it. */
+  holdLeft?(name: string): { declare: string; accumulate: string };
   /** For a tile with no split-K: writes the sums to `scratch`, in rows that are `stride` vectors apart. */
-  spill(stride: number): string;
+  spill(stride: number, slotInRow: (quad: string) => string): string;
   /** How much of `scratch` `storeTile` may use. */
   readonly storeScratch: number;
   storeTile(finish: StoreQuad): string;
@@ -71,11 +82,10 @@ export function storeStrip({ rows, stride, place }: Strip, tile: Tile, threads: 
   const splits = range(tile.splits).map(
     (share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`,
   );
-  return `workgroupBarrier();
-for (var turn = 0u; turn < ${bound(ceilDiv(count, threads), tile)}; turn++) {
-let row = (turn * ${threads}u + thread) / ${across}u; let quad = (turn * ${threads}u + thread) % ${across}u;
-${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 4u", splits.join(" + "))} }
-}`;
+  const storeTurn = `let row = (turn * ${threads}u + thread) / ${across}u; let quad = (turn * ${threads}u + thread) % ${across}u;
+${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 4u", splits.join(" + "))} }`;
+  // Only once the turns are written out do their loads wait for memory together.
+  return `workgroupBarrier();\n${repeat("turn", ceilDiv(count, threads), tile, storeTurn)}`;
 }
 
 /** `statement` for each vector of an operand tile that this thread moves, with `line` and `vector` in scope. */
@@ -83,12 +93,13 @@ export function eachVector(
   { lineCount, lineLength }: OperandTile,
   threads: number,
   statement: (i: number) => string,
+  lineAt = (nth: string): string => nth,
 ): string {
   const count = lineCount * lineLength;
   return lines(ceilDiv(count, threads), (i) => {
     const item = `(thread + ${i * threads}u)`;
     const guard = (i + 1) * threads > count ? `if (${item} < ${count}u) ` : "";
-    return `${guard}{ let line = ${item} / ${lineLength}u; let vector = ${item} % ${lineLength}u;\n${statement(i)} }`;
+    return `${guard}{ let line = ${lineAt(`${item} / ${lineLength}u`)}; let vector = ${item} % ${lineLength}u;\n${statement(i)} }`;
   });
 }
 
@@ -102,6 +113,8 @@ interface OperandTransfer {
 export function operandTransfer(shader: ShaderBuilder, how: Multiplication, side: 0 | 1): OperandTransfer {
   const operand = how.operands[side];
   const loader = operand.loader(shader);
+  const { slot, lineAt } = how.layout(operand);
+  const eachOwn = (statement: (i: number) => string): string => eachVector(operand, how.threads, statement, lineAt);
   const registersOf = (i: number): string[] =>
     range(operand.pieces).map((piece) => `next_${operand.name}${i}_${piece}`);
   const declare = lines(ceilDiv(operand.lineCount * operand.lineLength, how.threads), (i) =>
@@ -113,17 +126,12 @@ export function operandTransfer(shader: ShaderBuilder, how: Multiplication, side
     const corner = [row, `(start + ${depth})`];
     const [line, along] = operand.alongDepth ? corner : corner.toReversed();
     const first = `(${along} / ${operand.width}u + vector) * ${operand.pieces}u`;
-    return eachVector(operand, how.threads, (i) =>
+    return eachOwn((i) =>
       lines(operand.pieces, (piece) => `${registersOf(i)[piece]} = ${loader}(${line} + line, ${first} + ${piece}u);`),
     );
   }
   const stage = (depth: string): string =>
-    eachVector(
-      operand,
-      how.threads,
-      (i) =>
-        `scratch[tile_${operand.name} + ${how.layout(operand).slot}] = ${operand.vectorOf(registersOf(i), depth)};`,
-    );
+    eachOwn((i) => `scratch[tile_${operand.name} + ${slot}] = ${operand.vectorOf(registersOf(i), depth)};`);
   return { declare, fetch, stage };
 }
 

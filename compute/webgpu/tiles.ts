@@ -6,12 +6,14 @@ import type { RegisterTile } from "./matmul.js";
 import type { Tile } from "./tiled-matmul.js";
 import type { SubgroupTile } from "./subgroup-matmul.js";
 
-/**
- * Microseconds on one multiprocessor: for an operand tile of its first workgroup, for an operand tile of each other, which hides some of
- * the first's waiting, and for a workgroup's epilogue.
- */
 export interface Speed {
+  /**
+   * Microseconds on one multiprocessor: for an operand tile of its first workgroup, for one of each other that runs
+   * beside it and hides some of its waiting, and for a workgroup's epilogue.
+   */
   readonly times: readonly [first: number, other: number, epilogue: number];
+  /** The workgroups that a multiprocessor holds at once, where they are so few that it shows. */
+  readonly resident?: number;
 }
 
 // Each tile is the fastest for some shape on an H200, and its times are fitted to matmuls of 27 shapes there.
@@ -36,12 +38,14 @@ export const SOFTWARE_TILE: RegisterTile & Speed = {
   times: [0.1, 0.1, 0.1],
 };
 
+// NVIDIA's Vulkan driver gives a multiprocessor about 64 KB of workgroup memory. The first five tiles take under a third
+// of that, so one workgroup multiplies while another stages or stores. Their times are fitted to 74 matmuls on an H100.
 export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
-  { rows: 128, columns: 256, depth: 32, subgroups: [2, 4], splits: 1, times: [1.09, 1.06, 6] },
-  { rows: 256, columns: 64, depth: 64, subgroups: [4, 2], splits: 1, times: [1.25, 1.3, 3.6] },
-  { rows: 128, columns: 128, depth: 64, subgroups: [4, 2], splits: 1, times: [1.18, 1.18, 3.4] },
-  { rows: 128, columns: 96, depth: 64, subgroups: [4, 2], splits: 1, times: [1.02, 1, 2.8] },
-  { rows: 128, columns: 64, depth: 64, subgroups: [4, 2], splits: 1, times: [0.72, 0.77, 2.4] },
+  { rows: 128, columns: 128, depth: 32, subgroups: [2, 2], splits: 1, times: [0.78, 0.07, 4], resident: 2 },
+  { rows: 128, columns: 96, depth: 32, subgroups: [2, 2], splits: 1, times: [0.57, 0.19, 2.3], resident: 2 },
+  { rows: 96, columns: 128, depth: 32, subgroups: [2, 2], splits: 1, times: [0.48, 0.29, 2.8], resident: 2 },
+  { rows: 128, columns: 64, depth: 32, subgroups: [2, 2], splits: 1, times: [0.45, 0.21, 1.5], resident: 3 },
+  { rows: 64, columns: 64, depth: 64, subgroups: [2, 2], splits: 1, times: [0.6, 0.08, 1.2], resident: 2 },
   { rows: 128, columns: 32, depth: 64, subgroups: [8, 1], splits: 1, times: [0.62, 0.45, 1.3] },
   { rows: 64, columns: 64, depth: 128, subgroups: [2, 2], splits: 2, times: [0.92, 0.85, 1.7] },
   { rows: 64, columns: 32, depth: 128, subgroups: [2, 2], splits: 2, times: [0.7, 0.64, 1.4] },
@@ -49,14 +53,14 @@ export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
   { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], splits: 8, times: [0.65, 0.31, 0.5] },
 ];
 
-// Attention takes the first of these that fits. They have not been timed. Many threads keep each one's sums few.
+// Attention takes the first of these that fits.
 const square = (side: number): Tile => ({ rows: side, columns: side, depth: side, splits: 1 });
 export const ATTENTION_REGISTER_TILES: readonly RegisterTile[] = [64, 32].map((side) => ({
   ...square(side),
   blocks: [1, 1],
 }));
 export const ATTENTION_SUBGROUP_TILES: readonly SubgroupTile[] = [
-  { ...square(64), subgroups: [4, 2] },
+  { ...square(64), subgroups: [2, 2] },
   { ...square(32), subgroups: [2, 1] },
 ];
 
@@ -68,9 +72,10 @@ const MICROSECONDS_PER_PARTIAL = 4e-6;
 export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed, chunk: number): number {
   const parts = ceilDiv(k, chunk);
   const waves = ceilDiv(parts * batch * ceilDiv(m, tile.rows) * ceilDiv(n, tile.columns), MULTIPROCESSORS);
+  const firsts = ceilDiv(waves, tile.resident ?? waves);
   const [first, other, epilogue] = tile.times;
   const split = parts > 1 ? SPLIT_MICROSECONDS + parts * batch * m * n * MICROSECONDS_PER_PARTIAL : 0;
-  return ceilDiv(chunk, tile.depth) * (first + (waves - 1) * other) + waves * epilogue + split;
+  return ceilDiv(chunk, tile.depth) * (firsts * first + (waves - firsts) * other) + waves * epilogue + split;
 }
 
 /** Scaling and splitting an emulated matmul's operands: five dispatches, and 12 or 16 bytes for each value at 3 TB/s. */

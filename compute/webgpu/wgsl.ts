@@ -150,7 +150,7 @@ export class Block {
   /** Evaluates every lane before writing any, since a kernel may overwrite what it reads. */
   store(lanes: Lanes): void {
     const values = lanes.map((stores) =>
-      stores.map(({ buffer, value }) => (buffer.storage === "f16" ? `f16(${this.value(value)})` : this.value(value))),
+      stores.map(({ buffer, value }) => (buffer.storage === "f16" ? this.#narrowed(value) : this.value(value))),
     );
     for (const [i, { buffer, index }] of lanes[0].entries()) {
       const { name, width, shift } = this.bindings.get(buffer)!;
@@ -159,6 +159,12 @@ export class Block {
       if (width === 4) write(index, `vec4(${values.map((lane) => lane[i]).join(", ")})`);
       else lanes.forEach((stores, lane) => write(stores[i].index, values[lane][i]));
     }
+  }
+
+  /** A value that is stored in f16 has been rounded already, if not by its last operation. */
+  #narrowed(value: Expression): string {
+    const isRounding = value.kind === "apply" && value.operation === "toHalf";
+    return isRounding ? `narrow(${this.value(value.operands[0])})` : `f16(${this.value(value)})`;
   }
 
   #name(code: string): string {
