@@ -1,6 +1,7 @@
 // Applies an encoding to rows of cells, which gives the typed arrays that a model reads.
 
 import { UsageError } from "../files/index.js";
+import { cutTokensName } from "../gradientmachine/index.js";
 import { plural } from "../util/index.js";
 import { BadRows } from "./bad-rows.js";
 import { type Cell, CellError, describe } from "./cells/cell.js";
@@ -13,7 +14,7 @@ import { savedJoins } from "./joins.js";
 import { type BoundChunk, noRowsIn, type ReadContext, readInputs, type RowSelection } from "./read.js";
 import { unshared } from "./rows.js";
 import type { DataSpec } from "./spec.js";
-import { finishRows, rowBytesOf, type Rows, type Stores } from "./store.js";
+import { finishRows, type InputStore, rowBytesOf, type Rows, SequenceStore, type Stores } from "./store.js";
 
 type EncodeContext = ReadContext & { readonly encoding: Encoding };
 
@@ -124,11 +125,13 @@ export class RowEncoder {
     const byName = createStores(spec, encoding, inputs);
     const stores = inputs.map((name) => byName[name]);
     for (const store of stores) store.reserve(indices.length);
+    const cuts = this.#cutsOf(stores);
     const unknown: string[][] = [];
     let count = 0;
     const good = bound.visit(indices, (row) => {
       for (let i = 0; i < encoders.length; i++)
         if (encoders[i].encode(row, stores[i]) === true) (unknown[count] ??= []).push(inputs[i]);
+      for (const { encoder, store } of cuts) store.push(encoder.cutTokens!(row));
       count++;
     });
     if (good.length < indices.length) return this.#encode(bound, good);
@@ -146,7 +149,20 @@ export class RowEncoder {
         indices.filter((_, row) => !bad.has(row)),
       );
     this.#noteUnmatched(bound, indices, unknown);
+    for (const { name, store } of cuts) rows.values[name] = { ...store.finish(), isSparse: true };
     return { ...rows, indices, unknown };
+  }
+
+  /** An empty store for the cut tokens of each history that has a `maxLength`. `stores` are the inputs' own. */
+  #cutsOf(stores: readonly InputStore[]): { name: string; encoder: Encoder; store: SequenceStore }[] {
+    const { spec, inputs, histories = [] } = this.context;
+    return inputs.flatMap((input, i) => {
+      const options = spec.inputs[input];
+      const encoder = this.#encoders[i];
+      if (!histories.includes(input) || !encoder.cutTokens || !("maxLength" in options && options.maxLength)) return [];
+      const name = cutTokensName(input, "keep" in options && options.keep === "last" ? "start" : "end");
+      return { name, encoder, store: new SequenceStore(undefined, Uint32Array, (stores[i] as SequenceStore).width) };
+    });
   }
 }
 

@@ -179,7 +179,8 @@ async function loadFiles(
   const encoding = given ?? withJoins(training.encoding, joins);
 
   async function read(some: readonly Files[], role: DataRole): Promise<Dataset> {
-    const later = { ...transformContext(spec, encoding, { inputs, constraints, badRows, onRead }), notes };
+    const selection = { inputs, constraints, histories: uses.histories?.scored, badRows, onRead };
+    const later = { ...transformContext(spec, encoding, selection), notes };
     const encoder = new RowEncoder(later);
     const builder = new DatasetBuilder(scoringBudget(budget));
     for await (const bound of readInputs(some, later))

@@ -25,6 +25,8 @@ export interface RowSelection {
   /** Columns to return as text: names, or numbers from 0. */
   keep?: readonly string[];
   constraints?: readonly Constraint[];
+  /** The inputs whose cut tokens are wanted too. Those that have a `maxLength` get values under a `cutTokensName`. */
+  histories?: readonly string[];
   /** Records the rows that are skipped. By default a bad row is an error. */
   badRows?: BadRows;
   onRead?: OnRead;

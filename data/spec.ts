@@ -15,6 +15,8 @@ export interface InputUses {
   readonly labels: readonly string[];
   /** The inputs that each hash table reads. */
   readonly tables: readonly (readonly string[])[];
+  /** The inputs whose cut tokens are kept: in validation and test rows, and in training rows. */
+  readonly histories?: { readonly scored: readonly string[]; readonly train: readonly string[] };
   /** The inputs of the model whose weights the job starts from, by the job's names. */
   readonly pretrained?: Readonly<Record<string, PretrainedInput<InputOptions, InputEncoding>>>;
 }

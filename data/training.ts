@@ -129,8 +129,10 @@ async function encode(
 
   const readsAll = readsAllFiles(context, fitted);
   const readFiles = readsAll ? files : files.filter((_, file) => ownsFile(shard, file));
-  const kept = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(budget) };
-  const heldOut = { encoder: new RowEncoder(reading), builder: new DatasetBuilder(scoringBudget(budget)) };
+  const encoderFor = (role: "train" | "scored"): RowEncoder =>
+    new RowEncoder({ ...reading, histories: context.uses.histories?.[role] });
+  const kept = { encoder: encoderFor("train"), builder: new DatasetBuilder(budget) };
+  const heldOut = { encoder: encoderFor("scored"), builder: new DatasetBuilder(scoringBudget(budget)) };
   for await (const bound of readInputs(readFiles, reading)) {
     observe?.(bound);
     const splitOf = holdOut?.(bound);

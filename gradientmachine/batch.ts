@@ -71,9 +71,12 @@ export interface Sequences {
   readonly values: HostArray;
   readonly starts: Uint32Array;
   readonly width: number;
-  /** Set if these are a sparse input's rows, which are no sequences to the layers. */
+  /** Set if the rows are no sequences to the layers: they are a sparse input's entries, or cut tokens. */
   readonly isSparse?: boolean;
 }
+
+/** The name, among the values of some rows, of the tokens that `maxLength` has cut from one end of a history. */
+export const cutTokensName = (input: string, end: "start" | "end"): string => `${input}, cut from its ${end}`;
 
 export interface Batch {
   /** The values by input name. Arrays are row-major, with capacity for a full batch; their rows past `rows` must be finite. */

@@ -8,6 +8,7 @@ export {
   isSequence,
   keyAt,
   keysInRow,
+  cutTokensName,
   NO_ID,
   lengthsIn,
   longestIn,

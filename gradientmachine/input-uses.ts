@@ -10,6 +10,8 @@ export interface InputReaders {
   readonly tables: string[][];
   /** By input, the first layers on its way that have weights. */
   readonly layers: ReadonlyMap<string, string[]>;
+  /** The inputs that tell a retrieval model what a user has had: in the rows that it scores, and in its training rows. */
+  readonly histories?: { readonly scored: string[]; readonly train: string[] };
 }
 
 export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders {
@@ -25,7 +27,29 @@ export function readersOf(model: ModelOptions, inputs: InputKinds): InputReaders
     ]);
   }
   const layers = new Map(Object.keys(inputs).map((input) => [input, firstWeighted(nodes, input)]));
-  return { tables: [...tables.values()], layers };
+  const retrieval = [model.cost].flat().find((cost) => cost.type === "inBatchSoftmax");
+  const histories =
+    retrieval?.type === "inBatchSoftmax" && !retrieval.repeats
+      ? {
+          scored: itemInputsIn(nodes, (tensor) => rules.ownerOf(tensor), Object.keys(inputs), retrieval.item),
+          train: retrieval.user === undefined ? [] : [retrieval.item],
+        }
+      : undefined;
+  return { tables: [...tables.values()], layers, histories };
+}
+
+/** The inputs whose ids are items: `item` itself, and those that share an embedding with it. */
+export function itemInputsIn(
+  nodes: readonly LayerNode[],
+  ownerOf: (tensor: string) => string,
+  inputs: readonly string[],
+  item: string,
+): string[] {
+  const tablesOf = (input: string): string[] =>
+    nodes
+      .filter(({ options: { type }, sources }) => type === "embedding" && sources[0] === input)
+      .map(({ name }) => ownerOf(`${name}.weight`));
+  return inputs.filter((input) => input === item || tablesOf(input).some((table) => tablesOf(item).includes(table)));
 }
 
 function firstWeighted(nodes: readonly LayerNode[], input: string): string[] {

@@ -3,6 +3,7 @@
 import { isOneIdInRow, isSequence } from "./batch.js";
 import { groupRowsOf } from "./costs/retrieval.js";
 import { expectOneOf, ModelError } from "./errors.js";
+import { itemInputsIn } from "./input-uses.js";
 import type { Network } from "./network.js";
 import { receptiveFieldOf } from "./receptive-field.js";
 import { layerNodesIn } from "./wiring.js";
@@ -42,15 +43,8 @@ export function retrievalOf(network: Network): Retrieval | undefined {
   if (isSequential && receptiveFieldOf(nodes, item, candidate).some(([from, to]) => from !== 0 || to !== 0))
     throw new ModelError([...path, "input"], `the candidate, ${candidate}, must read each token of ${item} by itself`);
 
-  const tablesOf = (input: string): string[] =>
-    nodes
-      .flatMap(layerNodesIn)
-      .filter(({ options: { type }, sources }) => type === "embedding" && sources[0] === input)
-      .map(({ name }) => network.ownerOf(`${name}.weight`));
   const features = network.featuresOf([query]);
-  const histories = features.filter(
-    (input) => input === item || tablesOf(input).some((table) => tablesOf(item).includes(table)),
-  );
+  const histories = itemInputsIn(nodes.flatMap(layerNodesIn), (tensor) => network.ownerOf(tensor), features, item);
   const ids = features.filter((input) => isOneIdInRow(inputs[input]) && !histories.includes(input));
   const choices = Object.keys(inputs).filter((input) => isOneIdInRow(inputs[input]));
   // An id beside other features may be a country or a device, whose rows are not one user's.

@@ -180,8 +180,9 @@ export class Model {
   }
 
   #readScored(files: FileSet, badRows = this.#allowedBadRows(), omissions?: string[]): AsyncIterable<Rows> {
-    const { scoredInputs: inputs, constraints } = this.machine.network;
-    return readRows(this.metadata.job, this.metadata.encoding, files, { inputs, constraints, badRows, omissions });
+    const { scoredInputs: inputs, constraints, retrieval } = this.machine.network;
+    const selection = { inputs, constraints, histories: retrieval?.histories, badRows, omissions };
+    return readRows(this.metadata.job, this.metadata.encoding, files, selection);
   }
 
   /** A retrieval model's log is by default the job's training and validation files. */

@@ -101,6 +101,7 @@ export class Predictor {
       this.selection = {
         inputs: [...new Set([...network.featuresOf(layer === undefined ? undefined : [layer]), ...others])],
         constraints: network.constraints,
+        histories: search && network.retrieval!.histories,
         isForPrediction: true,
       };
       return;

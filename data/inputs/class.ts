@@ -147,6 +147,7 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
     index.classOf(label) ?? (isBinary && !negatives ? 0 : undefined);
   const lengths = createTruncator(binding);
   const labelsIn = labelReader(binding, isMissing, lengths);
+  const cutLabelsIn = labelReader(binding, isMissing, { truncate: lengths.cut });
 
   function refuse(found: string): CellError {
     if (isBinary) {
@@ -181,6 +182,7 @@ function createEncoder(binding: Binding<ClassOptions>, encoding: ClassEncoding):
       const flags = store.add();
       for (const number of found) flags[number] = 1;
     },
+    cutTokens: cutLabelsIn && ((row) => cutLabelsIn(row).flatMap((cell) => classOf(textIn(cell) ?? "") ?? [])),
     report(role) {
       const labels = labelCounts.sorted();
       const side = (text: string): string => (isBinary ? (classOf(text) ? " (positive)" : " (negative)") : "");

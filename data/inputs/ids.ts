@@ -162,7 +162,7 @@ function createFitter(binding: Binding<IdsOptions>, { pretrained }: IdsContext):
 function createEncoder(binding: Binding<IdsOptions>, encoding: Encoding): Encoder {
   const shape = encoding.sequence ? undefined : encoding.shape;
   if (encoding.keys) return createKeyEncoder(binding, encoding.keys, shape);
-  const { truncate, report } = createTruncator(binding);
+  const { truncate, cut, report } = createTruncator(binding);
   const read = shape ? fixedReader(binding, shape) : sequenceReader(binding, truncate);
   return {
     encode(row, store) {
@@ -171,6 +171,7 @@ function createEncoder(binding: Binding<IdsOptions>, encoding: Encoding): Encode
       for (let at = 0; at < ids.length; at++) if (ids[at] >= encoding.below) return true;
       return false;
     },
+    cutTokens: shape ? undefined : sequenceReader(binding, cut),
     report,
   };
 }

@@ -76,6 +76,8 @@ export const prefitted = <Encoding>(encoding: Encoding): InputFitter<Encoding> =
 export interface Encoder {
   /** Adds `row` to `store`. Returns true if it holds a value that the encoding does not know. Throws CellError. */
   encode(row: Row, store: InputStore): boolean | void;
+  /** For a sequence of ids: the encoded tokens that `maxLength` cuts from `row`, less any that have no id. Throws CellError. */
+  cutTokens?(row: Row): ArrayLike<number>;
   /** Lines for the user about the rows so far. Throws UsageError if the data cannot serve its role. */
   report(role: DataRole): string[];
   /** Lines for the user on the values that were ignored. `where` names the files. */

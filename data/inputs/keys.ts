@@ -159,7 +159,7 @@ export function createKeyEncoder(
 
   if (!shape) {
     const column = soleColumn(binding);
-    const { truncate, report } = createTruncator(binding);
+    const { truncate, cut, report } = createTruncator(binding);
     const { separator } = options;
     const itemsOf = encoding.readsLiterals || separator ? listReader(separator) : itemsIn;
     return {
@@ -169,6 +169,12 @@ export function createKeyEncoder(
         const items = truncate(itemsOf(row[column], column));
         const cells = items.length > 0 || options.keep === "last" ? items : [""];
         store.push(keysOf(cells, new Uint32Array(2 * cells.length)));
+      },
+      cutTokens(row) {
+        const cells = cut(itemsOf(row[column], column));
+        const words = new Uint32Array(2 * cells.length);
+        for (const [i, cell] of cells.entries()) writeKey(idOf(cell, 0), byColumn(encoding.spaces, 0), words, 2 * i);
+        return words;
       },
     };
   }

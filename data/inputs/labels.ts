@@ -24,7 +24,7 @@ export type LabelReader = (row: Row) => readonly Cell[];
 export function labelReader(
   binding: Binding<ClassOptions>,
   isMissing: MissingTest,
-  { truncate }: Truncator,
+  { truncate }: Pick<Truncator, "truncate">,
 ): LabelReader | undefined {
   const { sequence, multiple, separator } = binding.options;
   if (!sequence && !multiple) return undefined;

@@ -46,6 +46,8 @@ export function requireMaxLength({ name, options }: Input<LengthOptions>): void 
 export interface Truncator {
   /** The tokens of a row that are kept. Throws CellError. */
   readonly truncate: <Token>(tokens: readonly Token[]) => readonly Token[];
+  /** The others. */
+  readonly cut: <Token>(tokens: readonly Token[]) => readonly Token[];
   readonly report: (role: DataRole) => string[];
 }
 
@@ -62,6 +64,8 @@ export function createTruncator(binding: Binding<LengthOptions>): Truncator {
       cutRows++;
       return keep === "last" ? tokens.slice(-maxLength) : tokens.slice(0, maxLength);
     },
+    cut: (tokens) =>
+      keep === "last" ? tokens.slice(0, -(maxLength ?? Infinity)) : tokens.slice(maxLength ?? Infinity),
     report: (role) => reportCutRows(binding, role, cutRows, rows),
   };
 }

@@ -69,7 +69,7 @@ const END_TOKEN = "<end>";
 function tokenizer(
   binding: Binding<Options>,
   { rule, missing, readsLiterals }: TokenFormat,
-  { truncate }: Truncator,
+  { truncate }: Pick<Truncator, "truncate">,
 ): (row: Row) => { tokens: readonly string[]; ends: boolean } {
   const { lowercase, keep, end = false } = binding.options;
   const column = soleColumn(binding);
@@ -139,6 +139,7 @@ function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
   const { vocabulary, end } = encoding;
   const lengths = createTruncator(binding);
   const tokenize = tokenizer(binding, encoding, lengths);
+  const tokenizeWhole = tokenizer(binding, encoding, { truncate: (tokens) => tokens });
   const idOf = new Map(vocabulary.slice(1, end).map((token, at) => [token, at + 1]));
   const unit = tokenNouns[options.tokens];
   let total = 0;
@@ -153,6 +154,10 @@ function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
       for (const id of ids) if (id === 0) unknown++;
       total += ids.length;
       return tokens.length > 0 && unknown > unknownBefore;
+    },
+    cutTokens(row) {
+      const { tokens, ends } = tokenizeWhole(row);
+      return lengths.cut([...tokens.map((token) => idOf.get(token)), ...(ends ? [end] : [])]).flatMap((id) => id ?? []);
     },
     report(role) {
       const size = `${name}: a vocabulary of ${idOf.size} ${unit}, and one id for all others`;

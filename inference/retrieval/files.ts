@@ -73,6 +73,7 @@ export async function readSeen(metadata: RunMetadata<"model">, network: Network,
     throw new UsageError(`${nameOf(files)}: a log of seen items has no use, since the model's cost ${why}`);
   }
   const wasGrouped = "groupBy" in metadata.job.data && metadata.job.data.groupBy !== undefined;
-  for await (const piece of readPlainRows(metadata, files, { inputs: [user, item] }, wasGrouped)) seen.add(piece);
+  const selection = { inputs: [user, item], histories: [item] };
+  for await (const piece of readPlainRows(metadata, files, selection, wasGrouped)) seen.add(piece);
   return seen;
 }

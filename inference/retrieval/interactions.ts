@@ -3,7 +3,7 @@
 
 import { concatRows, gatherInput, gatherRows, type Rows, type Sequences } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { keyAt, keysInRow, type Network } from "../../gradientmachine/index.js";
+import { cutTokensName, keyAt, keysInRow, type Network } from "../../gradientmachine/index.js";
 import { plural } from "../../util/index.js";
 
 /** The most that a Map holds. */
@@ -108,7 +108,7 @@ export class SeenItems {
       const items = this.#byUser.get(key) ?? [];
       this.#byUser.set(key, items);
       checkRoom(this.#byUser, "user");
-      for (const one of keysInRow(inputs[item], values[item], row)) items.push(one);
+      for (const one of this.#history(values, item, row, false)) items.push(one);
     }
   }
 
@@ -123,9 +123,16 @@ export class SeenItems {
     const { user, item, histories, repeats } = this.network.retrieval!;
     if (repeats) return [];
     const logged = user === undefined || !values[user] ? [] : this.#byUser.get(keyAt(inputs[user], values[user], row));
-    const listed = histories.map((name) =>
-      keysInRow(inputs[name], values[name], row).slice(0, hidesLast && name === item ? -1 : undefined),
+    return (logged ?? []).concat(
+      ...histories.map((name) => this.#history(values, name, row, hidesLast && name === item)),
     );
-    return (logged ?? []).concat(...listed);
+  }
+
+  /** An input's items in a row, with those that `maxLength` has cut. `hidesLast` ends them before the last that it keeps. */
+  #history(values: Rows["values"], input: string, row: number, hidesLast: boolean): number[] {
+    const [earlier, kept, later] = [cutTokensName(input, "start"), input, cutTokensName(input, "end")].map((name) =>
+      values[name] ? keysInRow(this.network.inputs[input], values[name], row) : [],
+    );
+    return hidesLast ? earlier.concat(kept.slice(0, -1)) : earlier.concat(kept, later);
   }
 }

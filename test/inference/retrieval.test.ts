@@ -162,6 +162,68 @@ train: { passes: 2 }`,
   await expect(peeking).rejects.toThrow("let no layer look ahead");
 });
 
+describe("items that maxLength cuts count as seen", () => {
+  const names = range(8).map(String);
+  const train = range(8).map((first) => [
+    `u${first}`,
+    range(7)
+      .map((i) => (first + i) % 8)
+      .join(" "),
+  ]);
+  // Each row of these has had all the items but its last, so that one is the only candidate.
+  const whole = range(8).map((first) => [
+    `new ${first}`,
+    range(8)
+      .map((i) => (first + i) % 8)
+      .join(" "),
+  ]);
+  const lastItems = range(8).map((first) => String((first + 7) % 8));
+  const job = `data: { format: csv, train: histories.csv, test: whole.csv }
+inputs: { items: { type: ids, sequence: true, maxLength: 3, keep: last } }
+layers:
+  vectors: { type: embedding, input: items, size: 4 }
+  query: { type: fc, size: 4 }
+cost: { type: inBatchSoftmax, input: [query, vectors], item: items }
+evaluators: [{ type: ndcgAtK, k: 8 }]
+optimizer: { type: sgd, learningRate: 0.01 }
+train: { passes: 1 }`;
+  beforeAll(() => {
+    work.write("cut.yaml", job);
+    work.write("histories.csv", csvOf("user,items", train));
+    work.write("whole.csv", csvOf("user,items", whole));
+    work.write("names.csv", ["items", ...names].join("\n"));
+  });
+  const listsOf = async (run: string, rest: string) =>
+    (await eventsOf(work, `predict ${run} ${rest} --candidates names.csv`)).map(({ top }) => top.map(({ id }) => id));
+
+  test.for([
+    ["ids", []],
+    ["keys", ["layers.vectors.capacity=128"]],
+    ["classes", ["inputs.items.type=class"]],
+    ["words", ["inputs.items={type: text, minCount: 1, maxLength: 3, keep: last}"]],
+  ] as const)("in a row's own history of %s", async ([run, set]) => {
+    const { test: scores } = (await trainHere(work, run, { job: "cut.yaml", set: [...set] })).at(-1)!;
+    expect(scores["ndcg@8"]).toBe(1);
+    expect((await eventsOf(work, `test ${run}`))[0].test).toEqual(scores);
+    expect(await listsOf(run, "histories.csv")).toEqual(lastItems.map((item) => [item]));
+  });
+
+  test("in the user's log, but not where they follow the held-out item", async () => {
+    const later = train.map(([user], i) => [user, [i, i, lastItems[i], lastItems[i]].join(" ")]);
+    work.write("later.csv", csvOf("user,items", later));
+    work.write(
+      "first.csv",
+      csvOf(
+        "user,items",
+        train.map(([user], i) => [user, String(i)]),
+      ),
+    );
+    const set = ["inputs.items.keep=first", "cost.user=user", `data.test=${work.path("later.csv")}`];
+    expect((await trainHere(work, "logged", { job: "cut.yaml", set })).at(-1)!.test["ndcg@8"]).toBe(1);
+    expect(await listsOf("logged", "first.csv --seen histories.csv")).toEqual(lastItems.map((item) => [item]));
+  });
+});
+
 test.for([1, 3])(
   "%i queries find the best of candidates that fill several pages, and the earlier of equals",
   async (count) => {
