@@ -7,7 +7,6 @@ import { UsageError } from "../../files/index.js";
 import { createDocument, jobSchema, loadJob, objectSource, resolveOverrides } from "../../job/index.js";
 import { saveWeights } from "../import-weights.js";
 import { type Imported, type ImportRequest, namesJobFile } from "../imported.js";
-import type { Head } from "./heads.js";
 import { modelOf } from "./model.js";
 import { type Pretrained, readPretrained } from "./pretrained.js";
 
@@ -18,11 +17,13 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   const { file: folder, out, overrides } = request;
   if (request.config !== undefined) throw new UsageError(`--config is for XGBoost's models, and ${folder} is a folder`);
   const pretrained = await readPretrained(folder);
+  const { head, generation } = pretrained;
+  const folderNotes = [...pretrained.notes, ...(head.type === "nextToken" ? generation!.notes : [])];
   const name = `the job for ${folder}`;
   if (namesJobFile(out)) {
     const source = objectSource(name, jobOf(pretrained, relative(dirname(out), folder) || "."));
     createDocument(name, source, resolveOverrides(overrides), jobSchema);
-    return { job: toYaml(source.value), notes: pretrained.notes };
+    return { job: toYaml(source.value), notes: folderNotes };
   }
   const document = await loadJob(
     name,
@@ -34,7 +35,7 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
     encoding: await encodingFromJob({ data, inputs }),
     notes: [],
   }));
-  return { notes: [...pretrained.notes, ...notes, describe(pretrained)] };
+  return { notes: [...folderNotes, ...notes, describe(pretrained)] };
 }
 
 /** A model that only predicts keeps its large matrices in bf16, if they came so. */
@@ -49,7 +50,7 @@ function jobOf(pretrained: Pretrained, path: string, dir?: string, otherParamete
   const { body, head, input } = pretrained;
   const { blocks, layers, init, ...model } = modelOf(pretrained);
   const parameters = { ...model.parameters, ...otherParameters };
-  const { labels, ...scoring } = objectiveOf(head, body.size);
+  const { labels, ...scoring } = objectiveOf(pretrained);
   return {
     data: { format: "csv", train: "train.csv", ...(dir && { dir }) },
     inputs: { [body.input.name]: "tokenizer" in input ? { ...input, tokenizer: path } : input, ...labels },
@@ -64,7 +65,7 @@ function jobOf(pretrained: Pretrained, path: string, dir?: string, otherParamete
 }
 
 /** A job needs a cost, and its prediction is that cost's. Vectors are therefore a regression, on the column `vector`. */
-function objectiveOf(head: Head, size: number): { labels?: object; [key: string]: unknown } {
+function objectiveOf({ head, body, generation }: Pretrained): { labels?: object; [key: string]: unknown } {
   switch (head.type) {
     case "classes": {
       const { classes, multiple } = head;
@@ -78,14 +79,14 @@ function objectiveOf(head: Head, size: number): { labels?: object; [key: string]
         cost: { type: "squaredError", label: "label" },
       };
     case "vectors": {
-      const vector = { type: "dense", shape: [size * head.modes.length] };
+      const vector = { type: "dense", shape: [body.size * head.modes.length] };
       return { labels: { vector }, cost: { type: "squaredError", label: "vector" } };
     }
     case "nextToken":
       return {
         cost: { type: "crossEntropy", label: "text", skipFirst: true },
         evaluators: ["perplexity"],
-        generate: { beam: 1 },
+        generate: generation!.options,
       };
   }
 }

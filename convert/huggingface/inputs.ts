@@ -18,9 +18,6 @@ const endsSchema = z.object({ eos_token_id: z.union([id, z.array(id)]).nullish()
 /** A tokenizer with no limit says 1e30. */
 const tokenizerSchema = z.object({ model_max_length: z.number().min(1).nullish() });
 
-/** The keys of a generation config that leave greedy tokens as they are. */
-const INERT = /^(_|transformers_version$|use_cache$|cache_implementation$|output_|return_dict)|_token_id$/;
-
 export async function textInput(settings: Settings, text: InputOf<"text">, generates: boolean): Promise<WrittenInput> {
   const { folder } = settings;
   if (!existsSync(join(folder, TOKENIZER_FILE)))
@@ -59,14 +56,6 @@ export async function paddingIdIn(
   const { files, file } = await readTokenizerFiles(folder);
   const { padding, end } = tokenizerOf(files, file);
   return padding ?? paddingId ?? end ?? (endTokens as number[]).at(0);
-}
-
-export function noteGenerationSettings(settings: Settings): void {
-  const config = settings.read(GENERATION_FILE, z.record(z.string(), z.unknown()));
-  const others = Object.keys(config).filter((key) => !INERT.test(key) && config[key] !== null);
-  if (others.length === 0) return;
-  const list = others.map((key) => `${key} ${JSON.stringify(config[key])}`).join(", ");
-  settings.note(GENERATION_FILE, `the model generates greedily unless told otherwise, and does not apply ${list}`);
 }
 
 /** By Pillow's numbers. */

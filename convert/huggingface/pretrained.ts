@@ -7,8 +7,9 @@ import { absent, type Body, type Family, only } from "./families/family.js";
 import { gpt2 } from "./families/gpt2.js";
 import { llama, qwen2 } from "./families/llama.js";
 import { vit } from "./families/vit.js";
+import { type Generation, generationIn } from "./generation.js";
 import { type Head, headIn } from "./heads.js";
-import { imageInput, noteGenerationSettings, paddingIdIn, textInput, type WrittenInput } from "./inputs.js";
+import { imageInput, paddingIdIn, textInput, type WrittenInput } from "./inputs.js";
 import { Settings } from "./settings.js";
 
 const families = { bert, gpt2, llama, qwen2, vit } satisfies Record<string, Family>;
@@ -39,6 +40,8 @@ export interface Pretrained extends Architecture {
   readonly folder: string;
   /** The job's input, which is named `body.input.name`. */
   readonly input: WrittenInput;
+  /** For a decoder. */
+  readonly generation?: Generation;
   /** For a decoder: its tokenizer's padding token, or else the config's, or else an end token. */
   readonly paddingId?: number;
   /** The names of the folder's tensors. */
@@ -73,12 +76,13 @@ export async function readPretrained(folder: string): Promise<Pretrained> {
   const settings = new Settings(folder, await readSettingsFiles(folder));
   if (!settings.has(CONFIG_FILE)) throw settings.error(CONFIG_FILE, "no such file");
   const architecture = architectureIn(settings);
-  const { body, head } = architecture;
+  const { body } = architecture;
   const input =
     body.input.name === "text"
       ? await textInput(settings, body.input, body.language !== undefined)
       : imageInput(settings, body.input);
-  if (head.type === "nextToken") noteGenerationSettings(settings);
+  const generation = body.language && generationIn(settings);
   const paddingId = body.language && (await paddingIdIn(folder, body, input));
-  return { ...architecture, folder, input, paddingId, tensors: [...stored.keys()], isBf16, notes: settings.notes };
+  const tensors = [...stored.keys()];
+  return { ...architecture, folder, input, generation, paddingId, tensors, isBf16, notes: settings.notes };
 }

@@ -24,11 +24,16 @@ export class Settings {
     return parseSettings(join(this.folder, name), this.has(name) ? this.files[name] : "{}", schema);
   }
 
+  /** The message, after the file's path. */
+  about(name: string, message: string): string {
+    return `${join(this.folder, name)}: ${message}`;
+  }
+
   note(name: string, message: string): void {
-    this.notes.push(`${join(this.folder, name)}: ${message}`);
+    this.notes.push(this.about(name, message));
   }
 
   error(name: string, message: string): UsageError {
-    return new UsageError(`${join(this.folder, name)}: ${message}`);
+    return new UsageError(this.about(name, message));
   }
 }

@@ -1,12 +1,14 @@
 // From raw text and photos, an imported checkpoint gives what transformers gave.
+import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
+import { readPretrained } from "../../../dist/convert/index.js";
 import { Model } from "../../../dist/inference/index.js";
 import { describeOn } from "../../support/devices.js";
 import { runHere } from "../../support/here.js";
 import { factsOf } from "../../support/runs.js";
 import { scratchFolder } from "../../support/scratch.js";
-import { CHECKPOINTS, checkpoints, expectRecordedOutputs, FIXTURES, imported, predictions } from "./support.js";
+import { CHECKPOINTS, checkpoints, copyOf, expectRecordedOutputs, FIXTURES, imported, predictions } from "./support.js";
 
 describeOn("cpu", "transformers' outputs", (device) => {
   test.for(checkpoints)("%s", (name) => expectRecordedOutputs(join(CHECKPOINTS, name), device()));
@@ -18,6 +20,38 @@ test("a sentence model trims its texts, and a file of weights asks for its folde
   expect((await job("qwen2")).inputs.text.trim).toBeUndefined();
   const { refusal } = await runHere(FIXTURES, ["import", "bert/model.safetensors", "--out", scratchFolder()]);
   expect(refusal).toContain("Give their Hugging Face folder");
+});
+
+describe("generation settings", () => {
+  const instruct = { do_sample: true, temperature: 0.7, top_k: 20, top_p: 0.8, repetition_penalty: 1.05 };
+  const folderWith = (settings: object) => copyOf("qwen2", { "generation_config.json": settings });
+
+  test("go into the imported model, and those that it lacks are listed", async () => {
+    const { run, notes } = await imported(folderWith(instruct));
+    expect((await factsOf(run, "model")).job.generate).toMatchObject({ temperature: 0.7, topK: 20, topP: 0.8 });
+    expect(notes).toMatch(/samples its tokens[^]*does not apply repetition_penalty 1.05,/);
+  });
+
+  test.for([
+    [{ do_sample: true }, { temperature: 1, topK: 50 }, undefined],
+    [{ temperature: 0.6, top_p: 0.9, repetition_penalty: 1 }, { topP: 0.9 }, undefined],
+    [{ do_sample: false, max_new_tokens: 2048, max_length: 9 }, { maxLength: 2048 }, undefined],
+    [{ num_beams: 3, length_penalty: -1 }, { beam: 3 }, "length_penalty -1"],
+    [{ do_sample: true, top_k: 0, num_beams: 3 }, { temperature: 1, topK: 0 }, "num_beams 3"],
+    [{ forced_eos_token_id: 0, min_p: 0.1 }, {}, "forced_eos_token_id 0, min_p 0.1"],
+  ] as const)("%j", async ([settings, expected, unapplied]) => {
+    const { options, notes } = (await readPretrained(folderWith(settings))).generation!;
+    expect(options).toEqual({ beam: 1, ...expected });
+    expect(/does not apply (.*), so/.exec(notes.join("\n"))?.[1]).toBe(unapplied);
+  });
+
+  test("are config.json's in a folder that has no others", async () => {
+    const folder = copyOf("qwen2", { "config.json": instruct });
+    rmSync(join(folder, "generation_config.json"));
+    const { options, notes } = (await readPretrained(folder)).generation!;
+    expect(options).toEqual({ beam: 1, temperature: 0.7, topK: 20, topP: 0.8 });
+    expect(notes.at(-1)).toContain("config.json: scull does not apply repetition_penalty 1.05, so");
+  });
 });
 
 describeOn("cpu", "trim", (device) => {

@@ -168,18 +168,20 @@ function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors">, row
 }
 
 function completions(pretrained: Pretrained, { first, completion }: TaskOf<"completions">, rows: number): Objective {
+  const model = modelOf(pretrained, { type: "nextToken" });
+  const { options, notes } = pretrained.generation!;
   return {
     summary: first
       ? `The model learns to follow each ${first.title} with its ${completion.title}. No chat template is applied`
       : `The model learns to write texts like those of ${completion.title}`,
-    warnings: [],
+    warnings: notes,
     rows,
-    model: modelOf(pretrained, { type: "nextToken" }),
+    model,
     inputs: (pathTo) => [inputOf(pretrained, "text", { column: first?.column, completion: completion.column }, pathTo)],
     scoring: () => [
       ["cost", { type: "crossEntropy", label: "text" }, "Only the completion and its end token are scored."],
       ["evaluators", ["perplexity"]],
-      ["generate", { beam: 1 }],
+      ["generate", options, ...notes.map((note) => `Warning: ${note}.`)],
     ],
     best: "cost",
   };
