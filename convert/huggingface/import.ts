@@ -21,14 +21,14 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   const folderNotes = [...pretrained.notes, ...(head.type === "nextToken" ? generation!.notes : [])];
   const name = `the job for ${folder}`;
   if (namesJobFile(out)) {
-    const source = objectSource(name, jobOf(pretrained, relative(dirname(out), folder) || "."));
+    const source = objectSource(name, await jobOf(pretrained, relative(dirname(out), folder) || "."));
     createDocument(name, source, resolveOverrides(overrides), jobSchema);
     return { job: toYaml(source.value), notes: folderNotes };
   }
   const document = await loadJob(
     name,
     overrides,
-    jobOf(pretrained, resolve(folder), resolve(), narrowParameters(pretrained)),
+    await jobOf(pretrained, resolve(folder), resolve(), narrowParameters(pretrained)),
   );
   const { data, inputs } = document.value;
   const { notes } = await saveWeights(document, request, async () => ({
@@ -46,9 +46,14 @@ function narrowParameters({ isBf16, body, head }: Pretrained): object {
 }
 
 /** `path` is the folder's, from `dir`, which by default is the job's own folder. */
-function jobOf(pretrained: Pretrained, path: string, dir?: string, otherParameters: object = {}): object {
+async function jobOf(
+  pretrained: Pretrained,
+  path: string,
+  dir?: string,
+  otherParameters: object = {},
+): Promise<object> {
   const { body, head, input } = pretrained;
-  const { blocks, layers, init, ...model } = modelOf(pretrained);
+  const { blocks, layers, init, ...model } = await modelOf(pretrained);
   const parameters = { ...model.parameters, ...otherParameters };
   const { labels, ...scoring } = objectiveOf(pretrained);
   return {

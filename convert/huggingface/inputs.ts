@@ -48,7 +48,8 @@ function endTokensIn(settings: Settings, vocabularySize: number): number[] {
   return [own ?? usual ?? []].flat().filter((end) => end < vocabularySize);
 }
 
-export async function paddingIdIn(
+/** For a decoder: its tokenizer's padding token, or else the config's, or else an end token. This builds the tokenizer. */
+export async function readPaddingId(
   folder: string,
   { paddingId }: Body,
   { endTokens = [] }: WrittenInput,

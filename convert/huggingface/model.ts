@@ -7,6 +7,7 @@ import { UsageError } from "../../files/index.js";
 import { isWithin } from "../../gradientmachine/index.js";
 import type { Body, Names, WrittenLayers } from "./families/family.js";
 import type { Head } from "./heads.js";
+import { readPaddingId } from "./inputs.js";
 import type { Pretrained } from "./pretrained.js";
 import type { Pooling } from "./sentence-transformers.js";
 
@@ -25,11 +26,11 @@ export interface PretrainedModel {
 export const LANGUAGE_HEAD = "lm_head";
 
 /** `input` is the job's name for the input that the body reads. */
-export function modelOf(
+export async function modelOf(
   pretrained: Pretrained,
   head: Head = pretrained.head,
   input: string = pretrained.body.input.name,
-): PretrainedModel {
+): Promise<PretrainedModel> {
   const { body, folder } = pretrained;
   const init = initOf(pretrained, head);
   if (head.type === "nextToken" && (!body.language || init.fresh.length > 0))
@@ -37,7 +38,8 @@ export function modelOf(
   const isTied = head.type === "nextToken" && body.language!.isTied;
   const trainsHead = head.type === "classes" || head.type === "numbers";
   // A new classifier skips what transformers would pad its batches with, so that its export can do the same.
-  const paddingId = isDeepStrictEqual(head, pretrained.head) ? body.paddingId : pretrained.paddingId;
+  const isNewClassifier = body.language && trainsHead && !isDeepStrictEqual(head, pretrained.head);
+  const paddingId = isNewClassifier ? await readPaddingId(folder, body, pretrained.input) : body.paddingId;
   return {
     ...layersOf({ ...body, paddingId }, head, input),
     parameters: isTied ? { "head.weight": { sameAs: "body.words.weight" } } : {},

@@ -9,7 +9,7 @@ import { llama, qwen2 } from "./families/llama.js";
 import { vit } from "./families/vit.js";
 import { type Generation, generationIn } from "./generation.js";
 import { type Head, headIn } from "./heads.js";
-import { imageInput, paddingIdIn, textInput, type WrittenInput } from "./inputs.js";
+import { imageInput, textInput, type WrittenInput } from "./inputs.js";
 import { Settings } from "./settings.js";
 
 const families = { bert, gpt2, llama, qwen2, vit } satisfies Record<string, Family>;
@@ -42,8 +42,6 @@ export interface Pretrained extends Architecture {
   readonly input: WrittenInput;
   /** For a decoder. */
   readonly generation?: Generation;
-  /** For a decoder: its tokenizer's padding token, or else the config's, or else an end token. */
-  readonly paddingId?: number;
   /** The names of the folder's tensors. */
   readonly tensors: readonly string[];
   /** Whether all its matrices are stored as bf16, so that keeping them in 16 bits loses nothing. */
@@ -82,7 +80,6 @@ export async function readPretrained(folder: string): Promise<Pretrained> {
       ? await textInput(settings, body.input, body.language !== undefined)
       : imageInput(settings, body.input);
   const generation = body.language && generationIn(settings);
-  const paddingId = body.language && (await paddingIdIn(folder, body, input));
   const tensors = [...stored.keys()];
-  return { ...architecture, folder, input, generation, paddingId, tensors, isBf16, notes: settings.notes };
+  return { ...architecture, folder, input, generation, tensors, isBf16, notes: settings.notes };
 }

@@ -81,7 +81,7 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
     skipped: skipped.slice(0, MAX_WARNINGS),
     draft,
   });
-  if (pretrained) return planOf(draftFineTuning(pretrained, train, fields, request, setting));
+  if (pretrained) return planOf(await draftFineTuning(pretrained, train, fields, request, setting));
   if (fields.length < 2)
     throw new UsageError(`${file}: expected a label and at least one more column, found one column`);
 

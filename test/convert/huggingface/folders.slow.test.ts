@@ -124,7 +124,7 @@ describeOn("cpu", "a changed folder", (device) => {
     const changes = { ...config({ architectures: ["BertForMaskedLM"] }), "modules.json": null };
     const folder = await renamed("sentence-bert", rename, { "cls.predictions.bias": ones(90) }, changes);
     expectClose(await vectorsOf(folder), pooled.mean.flat(), "vectors");
-    const { init, lora } = modelOf(await readPretrained(folder), { type: "classes", classes: ["a", "b"] });
+    const { init, lora } = await modelOf(await readPretrained(folder), { type: "classes", classes: ["a", "b"] });
     expect([init.unused, init.fresh, lora.train]).toEqual([["cls"], ["pooler", "head"], ["pooler", "head"]]);
   });
 
@@ -193,7 +193,9 @@ describe("the head", () => {
 
   test("cannot predict tokens in an encoder", async () => {
     const pretrained = await readPretrained(join(FIXTURES, "bert"));
-    expect(() => modelOf(pretrained, { type: "nextToken" })).toThrow("has no head that predicts the next token");
+    await expect(modelOf(pretrained, { type: "nextToken" })).rejects.toThrow(
+      "has no head that predicts the next token",
+    );
   });
 });
 

@@ -2,7 +2,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { readPretrained } from "../../../dist/convert/index.js";
+import { modelOf, readPretrained } from "../../../dist/convert/index.js";
 import { Model } from "../../../dist/inference/index.js";
 import { describeOn } from "../../support/devices.js";
 import { runHere } from "../../support/here.js";
@@ -20,6 +20,12 @@ test("a sentence model trims its texts, and a file of weights asks for its folde
   expect((await job("qwen2")).inputs.text.trim).toBeUndefined();
   const { refusal } = await runHere(FIXTURES, ["import", "bert/model.safetensors", "--out", scratchFolder()]);
   expect(refusal).toContain("Give their Hugging Face folder");
+});
+
+test("only a new classifier makes a decoder's job read its tokenizer", async () => {
+  const pretrained = await readPretrained(copyOf("qwen2", { "tokenizer.json": "{}" }));
+  expect((await modelOf(pretrained)).layers.head).toMatchObject({ type: "fc", bias: false });
+  await expect(modelOf(pretrained, { type: "numbers", size: 1 })).rejects.toThrow("tokenizer.json");
 });
 
 describe("generation settings", () => {

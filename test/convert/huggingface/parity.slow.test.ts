@@ -49,7 +49,7 @@ async function jobFor(folder: string, rows: string, usesLora: boolean) {
   const { training } = recordedIn(folder);
   const pretrained = await readPretrained(folder);
   const { body, head, input } = pretrained;
-  const { lora, ...model } = modelOf(pretrained);
+  const { lora, ...model } = await modelOf(pretrained);
   const inputs =
     head.type === "classes"
       ? { [body.input.name]: input, label: { type: "class", classes: head.classes } }

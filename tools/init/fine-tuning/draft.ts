@@ -25,15 +25,15 @@ const MIN_STEPS = 300;
 const PASSES = { fewest: 3, most: 10 };
 
 /** `setting` gives what the user has set a key of the job to. */
-export function draftFineTuning(
+export async function draftFineTuning(
   pretrained: Pretrained,
   { table, rows }: FileProfile,
   fields: readonly Field[],
   request: FineTuningRequest,
   setting: (path: string) => unknown,
-): Draft {
+): Promise<Draft> {
   const task = chooseTask(pretrained, table, fields, request);
-  const objective = objectiveOf(pretrained, task, request.file, rows, setting("inputs.label.lookalikes"));
+  const objective = await objectiveOf(pretrained, task, request.file, rows, setting("inputs.label.lookalikes"));
   const used = new Set<unknown>(Object.values(task));
   // The formats of photos and of plain text add the column `file`.
   const unread = fields.filter((field) => !used.has(field) && field.name !== "file").map(({ title }) => title);

@@ -33,7 +33,7 @@ export function objectiveOf(
   file: string,
   rows: number,
   lookalikes: unknown,
-): Objective {
+): Promise<Objective> {
   if (task.type === "vectors") return vectors(pretrained, task, rows);
   if (task.type === "completions") return completions(pretrained, task, rows);
   return classifier(pretrained, task, taskOf(file, task.label, pretrained.body.input.name === "image", lookalikes));
@@ -69,7 +69,7 @@ function optionsForOwnHead(own: Head, label: LabelTask): object | undefined {
   return isNumbered ? { classes: found.size, missing } : undefined;
 }
 
-function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: LabelTask): Objective {
+async function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: LabelTask): Promise<Objective> {
   const { head: own, body } = pretrained;
   const kept = optionsForOwnHead(own, label);
   const isRegression = label.type === "regression";
@@ -92,7 +92,7 @@ function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: L
     summary: `The model reads ${reads.join(" and ")}, and ${kept ? "keeps its head" : `gets a new head${earlier}`}. ${described}`,
     warnings,
     rows: label.rows,
-    model: modelOf(pretrained, kept ? own : fresh),
+    model: await modelOf(pretrained, kept ? own : fresh),
     inputs: (pathTo) => [
       inputOf(
         pretrained,
@@ -120,10 +120,10 @@ function classifier(pretrained: Pretrained, task: TaskOf<"classifier">, label: L
   };
 }
 
-function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors">, rows: number): Objective {
+async function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors">, rows: number): Promise<Objective> {
   const { head: own, body } = pretrained;
   const modes = own.type === "vectors" ? own.modes : ([body.language ? "last" : "mean"] as const);
-  const model = modelOf(pretrained, { type: "vectors", modes, normalize: true });
+  const model = await modelOf(pretrained, { type: "vectors", modes, normalize: true });
   // A tensor cannot be the `sameAs` one that is itself shared, so the second tower's adapters name the same owners.
   const adapters = Object.entries(model.lora.parameters).flatMap(([name, entry]) => [
     [name, entry] as const,
@@ -167,8 +167,12 @@ function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors">, row
   };
 }
 
-function completions(pretrained: Pretrained, { first, completion }: TaskOf<"completions">, rows: number): Objective {
-  const model = modelOf(pretrained, { type: "nextToken" });
+async function completions(
+  pretrained: Pretrained,
+  { first, completion }: TaskOf<"completions">,
+  rows: number,
+): Promise<Objective> {
+  const model = await modelOf(pretrained, { type: "nextToken" });
   const { options, notes } = pretrained.generation!;
   return {
     summary: first

@@ -37,7 +37,7 @@ export async function tune(work: Workspace, out: string, { from, folder, head: g
   const pretrained = await readPretrained(folder ?? join(FIXTURES, from));
   const { body, head: own, input } = pretrained;
   const head = given ?? own;
-  const { lora, ...model } = modelOf(pretrained, head);
+  const { lora, ...model } = await modelOf(pretrained, head);
   const hasClasses = head.type === "classes";
   const job: Job = structuredClone({
     data: { format: "jsonl", train: `${out}.jsonl` },
