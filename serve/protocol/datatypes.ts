@@ -15,7 +15,7 @@ export interface Tensor {
 type RawReader = readonly [bytes: number, read: (raw: Buffer, at: number) => unknown];
 
 const READERS = {
-  BOOL: [1, (raw, at) => raw[at] !== 0],
+  BOOL: [1, (raw, at) => [false, true].at(raw[at]) ?? raw[at]],
   UINT8: [1, (raw, at) => raw[at]],
   UINT16: [2, (raw, at) => raw.readUInt16LE(at)],
   UINT32: [4, (raw, at) => raw.readUInt32LE(at)],
@@ -41,6 +41,30 @@ export const inputError = (name: string, expected: string, found: string | numbe
 export function parseDatatype(name: string, given: unknown): Datatype {
   if (given === "BYTES" || (typeof given === "string" && Object.hasOwn(READERS, given))) return given as Datatype;
   throw inputError(name, `a datatype among ${Object.keys(READERS).join(", ")} and BYTES`, quote(given));
+}
+
+/** Refuses a value that is none of its integer or BOOL datatype's. JSON can hold any, and gRPC's fields have 32 bits or more. */
+export function checkValues({ name, datatype, values }: Tensor): void {
+  const check = (fits: (value: unknown) => boolean, expected: string): void => {
+    const at = values.findIndex((value) => !fits(value));
+    if (at >= 0) throw inputError(name, `${expected} for ${datatype}`, `${quote(values[at])} at index ${at}`);
+  };
+  if (datatype === "BOOL") check((value) => typeof value === "boolean" || value === 0 || value === 1, "true or false");
+  if (datatype === "BYTES" || !datatype.includes("INT")) return;
+  const count = 2 ** (8 * READERS[datatype][0]);
+  const [first, end] = datatype.startsWith("U") ? [0, count] : [-count / 2, count / 2];
+  check(
+    (value) => {
+      const integer = integerIn(value);
+      return integer !== undefined && integer >= first && integer < end;
+    },
+    `whole numbers from ${BigInt(first)} to ${BigInt(end) - 1n}`,
+  );
+}
+
+function integerIn(value: unknown): number | bigint | undefined {
+  if (typeof value === "string") return /^-?\d{1,20}$/.test(value) ? BigInt(value) : undefined;
+  return typeof value === "bigint" || Number.isInteger(value) ? (value as number | bigint) : undefined;
 }
 
 export function decodeRaw(name: string, datatype: Datatype, raw: Buffer): unknown[] {

@@ -5,7 +5,7 @@ import { type ModelColumn, UsageError } from "../../api/index.js";
 import { product } from "../../compute/index.js";
 import { quote } from "../errors.js";
 import { checkBroadcast, checkCount, MAX_LISTS, MAX_ROWS } from "../limits.js";
-import { inputError, type Tensor } from "./datatypes.js";
+import { checkValues, inputError, type Tensor } from "./datatypes.js";
 
 const MAX_DIMENSIONS = 8;
 
@@ -25,6 +25,7 @@ export function rowsOf(tensors: readonly Tensor[], columns: readonly ModelColumn
   if (tensors.length === 0) throw new UsageError("inputs: expected a tensor for each column, found none");
   const count = tensors.reduce((most, { shape }) => Math.max(most, shape[0]), 1);
   checkTensors(tensors, count);
+  for (const tensor of tensors) checkValues(tensor);
   const types = new Map(columns.map(({ name, type }) => [String(name), type]));
   const cells = tensors.map((tensor) => cellsOf(tensor, types.get(tensor.name)));
   return Array.from({ length: count }, (_, row) =>

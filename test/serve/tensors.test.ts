@@ -60,6 +60,23 @@ test("the first dimension is the rows, and one row is broadcast", () => {
 });
 
 test.for([
+  ["BOOL", [true, false, 0, 1], [2, "true", null], "true or false"],
+  ["INT8", [-128, 127], [-129, 128, 1.5, 300.5, true, null, "x"], "-128 to 127"],
+  ["UINT8", [0, 255], [-1, 256], "0 to 255"],
+  ["INT16", [-32768, 32767], [-32769, 32768], "-32768 to 32767"],
+  ["UINT16", [0, 65535], [-1, 65536], "0 to 65535"],
+  ["INT32", [-(2 ** 31), 2 ** 31 - 1], [-(2 ** 31) - 1, 2 ** 31], "-2147483648 to 2147483647"],
+  ["UINT32", [0, 2 ** 32 - 1], [-1, 2 ** 32], "0 to 4294967295"],
+  ["INT64", [-(2n ** 63n), "9223372036854775807"], ["9223372036854775808", 0.5], "to 9223372036854775807"],
+  ["UINT64", [0, 2n ** 64n - 1n], ["18446744073709551616", -1], "0 to 18446744073709551615"],
+] as const)("%s takes only the values that fit it", ([datatype, good, bad, expected]) => {
+  const rowsWith = (...values: unknown[]) => rowsOf([tensor("a", [values.length], values, datatype)], []);
+  expect(rowsWith(...good)).toEqual(good.map((a) => ({ a })));
+  for (const value of bad)
+    expect(() => rowsWith(0, value)).toThrow(`${expected} for ${datatype}, found ${JSON.stringify(value)} at index 1`);
+});
+
+test.for([
   [() => [], "found none"],
   [() => [tensor("a", [-1], [])], "whole numbers"],
   [() => [tensor("a", [0], [])], "a row or more"],
@@ -68,6 +85,7 @@ test.for([
   [() => [tensor("a", [1], [1]), tensor("a", [1], [1])], "one tensor of this name"],
   [() => [tensor("a", [2], [1, 2]), tensor("b", [3], [1, 2, 3])], "3 rows as the others have, or 1, found 2"],
   [() => [tensor("a", [1, 1e12, 0], [])], "lists within the tensors"],
+  [() => [tensor("a", [1], decodeRaw("a", "BOOL", Buffer.of(2)), "BOOL")], "for BOOL, found 2"],
   [() => [tensor("a", [1], [Buffer.of(255)], "BYTES")], "UTF-8"],
   [() => [tensor("a", [1], ["x".repeat(1e6)], "BYTES"), tensor("b", [100, 0], [])], "the shared columns come to"],
 ] as const)("refusal %# names its cause", ([tensors, cause]) => {
