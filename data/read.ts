@@ -150,9 +150,11 @@ async function* readAligned(files: readonly Files[], context: ReadContext): Asyn
   const { spec, encoding, inputs, keep = [], badRows, notes } = context;
   const wanted = inputs.flatMap((name) => encoding?.[name].placement?.columns ?? columnsOf(name, spec.inputs[name]));
   const data = readOptionsOf(context);
+  const readsText = inputs.every((name) => ["text", "subwords"].includes(spec.inputs[name].type));
+  const textColumn = readsText && new Set(wanted).size === 1 && typeof wanted[0] === "string" ? wanted[0] : undefined;
   let first: { table: Table; columns: number[]; layout: InputLayout } | undefined;
   for (const [index, file] of files.entries()) {
-    const options = context.isEvalData ? await optionsForEvalFile(file, data) : data;
+    const options = context.isEvalData ? await optionsForEvalFile(file, data, textColumn) : data;
     let align: ((chunk: Chunk) => Chunk) | undefined;
     let offset = 0;
     for await (const chunk of readChunks(file, options, [...wanted, ...keep])) {

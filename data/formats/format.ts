@@ -16,7 +16,7 @@ export interface Table {
   delimiter?: string;
   /** Set if the rows come from a program, for as long as it runs. */
   isEndless?: boolean;
-  /** Lines for the user on rows that give no prediction. */
+  /** Lines for the user on which rows give a prediction. */
   omissions?: readonly string[];
   /** Lines for the user on how the file was read. */
   notes?: readonly string[];
@@ -59,6 +59,8 @@ export interface ReadMode {
   readonly isTraining?: boolean;
   /** Columns that are empty if the file lacks them. */
   readonly mayLack?: readonly string[];
+  /** The name of plain text's first column, where it stands in for a table that has this one. */
+  readonly textColumn?: string;
   /** The token rule for windows of text, in place of the job's `tokens`. */
   readonly rule?: TokenRule;
 }

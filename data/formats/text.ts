@@ -45,7 +45,9 @@ interface Passage {
 }
 
 export async function* readPlainText(path: string, options: Options): AsyncGenerator<Chunk> {
-  const table: Table = { source: path, names: ["text", "file"], width: 2 };
+  const { textColumn } = options;
+  const notes = textColumn === undefined ? [] : [`${path}: read as plain text, with a row for each line`];
+  const table: Table = { source: path, names: [textColumn ?? "text", "file"], width: 2, notes, omissions: notes };
   const file = withoutCompression(basename(path));
   for await (const passages of readPassages(path, options)) {
     if (passages.length === 0) continue;

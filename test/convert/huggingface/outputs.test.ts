@@ -60,6 +60,27 @@ describe("generation settings", () => {
   });
 });
 
+describeOn("cpu", "a .txt file", (device) => {
+  const texts = ['tea, "hot', "[1] more tea"];
+  const lines = texts.join("\n");
+  const records = texts.map((review) => JSON.stringify({ review })).join("\n");
+  test.for([
+    ["csv", 'id;Review\n1;"tea, ""hot"\n2;[1] more tea\n'],
+    ["jsonl", records],
+  ])("has a text on each line, unless it is the job's %s", async ([format, table]) => {
+    const { run } = await imported(join(FIXTURES, "qwen2"), "inputs.text.column=review", `data.format=${format}`);
+    const model = await Model.load(run, device());
+    const folder = scratchFolder({ "lines.txt": lines, "table.txt": table });
+    for (const name of ["lines.txt", "table.txt"]) {
+      const read: string[] = [];
+      for await (const batch of model.predict(join(folder, name), { keep: ["review"], generate: { maxLength: 1 } }))
+        read.push(...batch.map(({ kept }) => kept[0]));
+      expect(read).toEqual(texts);
+      expect(model.takeOmissions().join().includes("read as plain text")).toBe(name === "lines.txt");
+    }
+  });
+});
+
 describeOn("cpu", "trim", (device) => {
   test("gives a padded text the tokens of the bare one", async () => {
     const generated = async (...set: string[]) => {
