@@ -16,6 +16,11 @@ export class DivergenceError extends Error {
   constructor(what: string, step: number, advice = "a lower learningRate, clipNorm, or scaling the inputs") {
     super(`${what} is not finite at step ${step}; try ${advice}`);
   }
+
+  /** Also true of one that another process has thrown, of which only the message arrives. */
+  static matches({ message }: Error): boolean {
+    return / is not finite at step \d+; try /.test(message);
+  }
 }
 
 /** What an optimizer works on. `weights` and `gradients` may hold only a span of the layout. */

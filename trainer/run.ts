@@ -24,7 +24,7 @@ export async function trainAlone(trainerProcess: TrainerProcess, stop?: AbortSig
     });
     try {
       const trainer = await Trainer.create(replica, loneContext(replica, stop));
-      await trainer.run();
+      await trainer.run().catch((error: Error) => Promise.reject(trainer.explain(error)));
     } finally {
       await replica.close();
     }

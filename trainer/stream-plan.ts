@@ -41,7 +41,7 @@ export class StreamPlan implements DataPlan {
   canSaveWithin = true;
   /** The most tokens in any sequence so far. */
   longest: number;
-  /** For trainer 0: where this pass's rows came from. */
+  /** Where the latest pass's rows came from. */
   source = "";
   /** For trainer 0: called with each segment, before its first step, and with the faults of all before it. */
   onSegment?: (segment: Segment, earlierFaults: number) => Promise<void>;
@@ -158,7 +158,9 @@ export class StreamPlan implements DataPlan {
     const broadcast = (value: unknown): Promise<void> => sendObject(this.group, others, value);
     this.isOver = !segment;
     this.canSaveWithin = this.stream!.canReread;
+    this.source = segment?.name ?? this.source;
     const header: Header = {
+      source: this.source,
       isOver: this.isOver,
       canSaveWithin: this.canSaveWithin,
       isInMemory: rows?.isInMemory,
@@ -169,7 +171,6 @@ export class StreamPlan implements DataPlan {
       for (const part of splitByBytes(piece, MESSAGE_BYTES)) await broadcast(part);
     await broadcast(undefined);
     if (!segment) return undefined;
-    this.source = segment.name;
     await this.onSegment?.(segment, this.stream!.faults);
     segment.commit();
     return rows;
@@ -178,6 +179,7 @@ export class StreamPlan implements DataPlan {
   async #receive(): Promise<SegmentRows | undefined> {
     const { group } = this;
     const header = await receiveObject<Header>(group, 0);
+    this.source = header.source;
     this.isOver = header.isOver;
     this.canSaveWithin = header.canSaveWithin;
     async function* pieces(): AsyncGenerator<Rows> {
@@ -207,6 +209,7 @@ export class StreamPlan implements DataPlan {
 
 /** What trainer 0 says of a segment, before its rows. */
 interface Header {
+  readonly source: string;
   readonly isOver: boolean;
   readonly canSaveWithin: boolean;
   readonly isInMemory?: boolean;

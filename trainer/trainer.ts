@@ -80,6 +80,13 @@ export class Trainer {
     }
   }
 
+  /** The error that has ended the run, here or on a server. If a stream's training has diverged, it gains the file's name. */
+  explain(error: Error): Error {
+    const source = this.steps.stream?.plan.source;
+    if (!source || !DivergenceError.matches(error)) return error;
+    return new Error(`while training on ${source}: ${error.message}`, { cause: error });
+  }
+
   /** Returns whether training is finished. Either way, the last step is on its way to a checkpoint. */
   async #train(): Promise<boolean> {
     const { steps, cluster } = this;

@@ -108,10 +108,12 @@ async function waitForTrainers(
   generation: number,
 ): Promise<ChildFailure | undefined> {
   const failures: ChildFailure[] = [];
+  const ofTrainers: ChildFailure[] = [];
   const over = new Deferred<void>();
   const watch = async (child: Child): Promise<void> => {
     const failure = await child.ended;
     if (failure) failures.push(failure);
+    if (failure && trainers.includes(child)) ofTrainers.push(failure);
     if (failure || child === trainers[0]) over.resolve();
   };
   for (const server of servers)
@@ -130,7 +132,9 @@ async function waitForTrainers(
     GRACE_MS,
   );
   const [cause] = FAILURE_KINDS.flatMap((kind) => failures.filter((failure) => failure.kind === kind));
+  // A server passes its own error on to the trainers, which add what they were training on.
+  const relayed = cause?.kind === "other" ? ofTrainers.find(({ kind }) => kind === "other") : undefined;
   for (const trainer of trainers) trainer.kill();
   await trainersEnded;
-  return cause;
+  return relayed ?? cause;
 }

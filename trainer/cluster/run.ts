@@ -103,10 +103,13 @@ class ClusterRun {
     const changes = new MembershipChanges(replica, this.#stop, this.#supervisor);
     const connection = await joinCluster(replica, generation, restarts, changes.onChange);
     this.trainerProcess.runId = connection.runId ?? this.trainerProcess.runId;
+    let trainer: Trainer | undefined;
     let training: Promise<void> | undefined;
     try {
       if (this.#repeatedFailure && replica.rank === 0) throw this.#repeatedFailure;
-      training = Trainer.create(replica, changes.contextFor(connection, failure)).then((trainer) => trainer.run());
+      training = Trainer.create(replica, changes.contextFor(connection, failure)).then((created) =>
+        (trainer = created).run(),
+      );
       await failure.guard(training);
       await connection.leave();
     } catch (error) {
@@ -114,7 +117,7 @@ class ClusterRun {
       failure.set(cause);
       // The next generation must find the device idle.
       if (restarts > 0) await withTimeout(Promise.allSettled([training]), DRAIN_TIMEOUT_MS);
-      throw cause;
+      throw trainer?.explain(cause) ?? cause;
     }
   }
 

@@ -107,6 +107,23 @@ test("a bad file is set aside within maxBadRows, and past that the run saves and
   );
 });
 
+test.for([
+  ["alone", trainHere],
+  ["on a server", together("sync", 1)],
+] as const)("a run that diverges %s names its file", async ([name, train]) => {
+  for (const [file, x] of [1, 1e30, 1].entries()) work.write(`diverging/${file}.csv`, `x,y\n${x},1\n0,0\n`);
+  const set = from(
+    "diverging",
+    "inputs={x: {type: dense}, y: {type: dense}}",
+    "layers={out: {type: fc, input: x, size: 1}}",
+    "cost={type: squaredError, label: y}",
+    "evaluators=[]",
+  );
+  await expect(followUntil(work, `diverged ${name}`, 3, { set }, train)).rejects.toThrow(
+    /^while training on \S*1\.csv: the gradient of out.weight is not finite at step 2;/,
+  );
+});
+
 test("with --init, the folder may be empty at first, and a file that grows gives only its new rows", async () => {
   function watch({ event, pass }: Event): void {
     if (event === "start") deliver(work, "growing/today.csv", logOf(5, 20));
