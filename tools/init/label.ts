@@ -28,6 +28,8 @@ export type LabelTask =
       readonly rows: number;
       /** For two classes, the second is the positive one. */
       readonly classes: readonly Label[];
+      /** Whether they are whole numbers, which only a guess has made classes. */
+      readonly mayBeQuantity: boolean;
       /** What the label's input must say, besides its column. */
       readonly options: { positive?: string; lookalikes?: "merge"; missing?: readonly string[] };
     };
@@ -58,13 +60,16 @@ export function guessLabel(file: string, fields: readonly Field[]): { field: Fie
 /** The rarest value's rows over the commonest's, roughly. */
 const evennessOf = ({ texts }: Field): number => texts.length / new Set(texts).size / maxFrequency(texts);
 
-/** `lookalikes` is what the user has set for the label. */
-export function taskOf(file: string, label: Field, isOfImage: boolean, lookalikes?: unknown): LabelTask {
+/** `setting` gives what the user has set a key of the job to. The label's `type` settles what its numbers are. */
+export function taskOf(file: string, label: Field, isOfImage: boolean, setting: (path: string) => unknown): LabelTask {
+  const type = setting("inputs.label.type");
+  const lookalikes = setting("inputs.label.lookalikes");
   const { profile, kind, title, name } = label;
   const refuse = (why: string): UsageError => new UsageError(`${file}: ${title} cannot be the label, since it ${why}`);
   const hasNumbers = isNumeric(profile) && ["number", "id", "category"].includes(kind);
   const isHinted = isOfImage || isClassName(name) || kind === "category";
-  if (hasNumbers && !holdsClasses(profile, isHinted)) {
+  if (type === "dense" && !hasNumbers) throw refuse("holds no numbers, which inputs.label.type: dense needs");
+  if (hasNumbers && (type === undefined ? !holdsClasses(profile, isHinted) : type === "dense")) {
     const missing = placeholderNumbersIn(label);
     return { type: "regression", rows: profile.numbers, transform: transformFor(label, missing), missing };
   }
@@ -92,6 +97,7 @@ export function taskOf(file: string, label: Field, isOfImage: boolean, lookalike
     type: "classes",
     rows: classes.reduce((sum, { count }) => sum + count, 0),
     classes: isReversed ? classes.toReversed() : classes,
+    mayBeQuantity: hasNumbers && !isOfImage && classes.length > 2 && type === undefined,
     options: { positive: isReversed ? classes[0].text : undefined, lookalikes: merges ? "merge" : undefined, missing },
   };
 }
@@ -139,5 +145,9 @@ export function labelSummary({ label, guess, task }: { label: Field; guess?: str
       ? "a number to estimate"
       : `${names.length} classes: ${[...names.slice(0, 3), ...(names.length > 3 ? ["..."] : [])].join(", ")}`;
   const how = guess === undefined ? "" : `. It was guessed, ${guess}; --label names another`;
-  return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}`;
+  const doubt =
+    task.type === "classes" && task.mayBeQuantity
+      ? ". If its numbers are counts or amounts, give scull init --set inputs.label.type=dense to estimate them"
+      : "";
+  return `The label is ${label.title}, ${task.type === "regression" ? "" : "with "}${what}${how}${doubt}`;
 }

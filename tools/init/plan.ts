@@ -95,7 +95,7 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
   const { field: label, why: guess } =
     given === undefined ? guessLabel(file, fields) : { field: fields[given] ?? fields[0], why: undefined };
   const image = findImage(fields.filter((field) => field !== label));
-  const task = taskOf(file, label, image !== undefined, setting("inputs.label.lookalikes"));
+  const task = taskOf(file, label, image !== undefined, setting);
   const pixels = new Set(image?.fields);
   const others = fields.filter((field) => field !== label && !pixels.has(field));
   const { features, warnings } = chooseFeatures(others, label, task);

@@ -59,6 +59,21 @@ describe("scull init", () => {
     expect(await transformFor([1, 3])).toEqual([undefined, undefined]);
   });
 
+  test("takes a few whole numbers for classes, says so, and follows the label's type if that is set", async () => {
+    const fileOf = (values: number) =>
+      `x,visits\n${range(90)
+        .map((i) => `${Math.sin(i)},${(7 * i) % values}`)
+        .join("\n")}`;
+    const guessed = await init("visits.csv", fileOf(5));
+    expect(guessed.job.cost.type).toBe("crossEntropy");
+    const written = readFileSync(work.path("visits.csv.yaml"), "utf8").replaceAll(/\n\s*#/g, "");
+    for (const text of [guessed.stdout, written]) expect(text).toMatch(/5 classes.*--set inputs.label.type=dense/);
+    const counts = await init("counts.csv", fileOf(5), "--set inputs.label.type=dense");
+    expect([counts.job.inputs.label.type, counts.job.cost.type]).toEqual(["dense", "squaredError"]);
+    const codes = await init("codes.csv", fileOf(30), "--set inputs.label.type=class");
+    expect(codes.stdout).toMatch(/30 classes(?!.*type=dense)/);
+  });
+
   test("leaves out row labels and a label's -9999, and ranks the numbers of a small table that are uneven", async () => {
     const [even, income, coded, y] = ["even", "income", "coded", "y"].map((name) => normals(200, name));
     const lines = range(200).map((i) => [

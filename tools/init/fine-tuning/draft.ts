@@ -33,7 +33,7 @@ export async function draftFineTuning(
   setting: (path: string) => unknown,
 ): Promise<Draft> {
   const task = chooseTask(pretrained, table, fields, request);
-  const objective = await objectiveOf(pretrained, task, request.file, rows, setting("inputs.label.lookalikes"));
+  const objective = await objectiveOf(pretrained, task, request.file, rows, setting);
   const used = new Set<unknown>(Object.values(task));
   // The formats of photos and of plain text add the column `file`.
   const unread = fields.filter((field) => !used.has(field) && field.name !== "file").map(({ title }) => title);

@@ -32,11 +32,11 @@ export function objectiveOf(
   task: Task,
   file: string,
   rows: number,
-  lookalikes: unknown,
+  setting: (path: string) => unknown,
 ): Promise<Objective> {
   if (task.type === "vectors") return vectors(pretrained, task, rows);
   if (task.type === "completions") return completions(pretrained, task, rows);
-  return classifier(pretrained, task, taskOf(file, task.label, pretrained.body.input.name === "image", lookalikes));
+  return classifier(pretrained, task, taskOf(file, task.label, pretrained.body.input.name === "image", setting));
 }
 
 /** The checkpoint's input, for these columns. */
