@@ -11,6 +11,7 @@ export interface ExportRequest {
   readonly out?: string;
   readonly overwrite?: boolean;
   readonly names?: boolean;
+  readonly escape?: boolean;
   readonly bits?: RowBits;
   readonly adapter?: boolean;
   readonly module?: string;

@@ -1,7 +1,7 @@
 // Predictions as text, a batch of lines at a time.
 
 import { decimalsOf, type HeadPrediction, plainPrediction, type Prediction } from "../inference/index.js";
-import { loadCsvFormatter } from "./csv.js";
+import type { CsvLine } from "./csv.js";
 
 /** Text may be a user's, and is written so that no spreadsheet runs it. */
 type Cell = string | number;
@@ -44,11 +44,11 @@ function toLines(prediction: Prediction, row: number): Cell[][] {
 }
 
 export async function* asCsv(
+  line: CsvLine,
   batches: AsyncIterable<Prediction[]>,
   keep: readonly string[],
   classes: readonly (readonly string[] | undefined)[],
 ): AsyncGenerator<string> {
-  const line = await loadCsvFormatter();
   let rows = 0;
   for await (const batch of batches) {
     const [first] = batch;

@@ -1,7 +1,7 @@
 // A linear model's weights, and its rows' contributions, as text. A line for each feature suits any number of them.
 
 import { type Contributions, type LinearModel, shortestDecimal } from "../inference/index.js";
-import { loadCsvFormatter } from "./csv.js";
+import type { CsvLine } from "./csv.js";
 
 const BIAS = "(bias)";
 const BASE = "(base)";
@@ -10,9 +10,8 @@ const CHUNK_LENGTH = 2 ** 16;
 
 const outputColumn = ({ classes }: LinearModel): string => (classes ? "class" : "output");
 
-export async function* weightsAsCsv(model: LinearModel): AsyncGenerator<string> {
+export function* weightsAsCsv(line: CsvLine, model: LinearModel): Generator<string> {
   const { outputs, features, weights, bias, base, nameOf } = model;
-  const line = await loadCsvFormatter();
   const formatLines = (name: string, weightOf: (output: number) => number): string =>
     outputs.map((output, k) => line([name, output, shortestDecimal(Math.fround(weightOf(k)))])).join("");
   let text = line(["feature", outputColumn(model), "weight"]);
@@ -26,14 +25,13 @@ export async function* weightsAsCsv(model: LinearModel): AsyncGenerator<string> 
 }
 
 export async function* contributionsAs(
-  format: "csv" | "json",
+  format: CsvLine | "json",
   rows: AsyncIterable<Contributions>,
   model: LinearModel,
   keep: readonly string[],
 ): AsyncGenerator<string> {
   const { outputs, nameOf } = model;
-  const line = await loadCsvFormatter();
-  let text = format === "csv" ? line([...keep, "row", "feature", outputColumn(model), "contribution"]) : "";
+  let text = format === "json" ? "" : format([...keep, "row", "feature", outputColumn(model), "contribution"]);
   let row = 0;
   for await (const { features, values, kept } of rows) {
     const names = [...features.map(nameOf), BIAS];
@@ -45,7 +43,7 @@ export async function* contributionsAs(
     } else {
       for (const [k, output] of outputs.entries())
         for (const [i, name] of names.entries())
-          text += line([...kept, String(row), name, output, contributions[k][i]]);
+          text += format([...kept, String(row), name, output, contributions[k][i]]);
     }
     if (text.length < CHUNK_LENGTH) continue;
     yield text;

@@ -6,6 +6,7 @@ import { importHuggingFace, importWeights, importXgboost, toXgboost } from "../.
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
 import { parseOverride } from "../../job/index.js";
+import { escapeFlag, formatCsv } from "../csv.js";
 import { exportHuggingFace, exportNpy, exportOnnx, exportQuantized } from "../exported-files.js";
 import type { Exported, ExportRequest } from "../exported-files.js";
 import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
@@ -22,8 +23,9 @@ const exporters = {
       throw new UsageError(`${out}: XGBoost would read this as UBJSON; give --out a name that ends in .json`);
     return toXgboost(await loadLinearModel(dir, module), names);
   },
-  async weights({ dir, module }) {
-    return { text: weightsAsCsv(await loadLinearModel(dir, module)) };
+  async weights({ dir, module, escape }) {
+    const model = await loadLinearModel(dir, module);
+    return { text: formatCsv({ escape }, (line) => weightsAsCsv(line, model)) };
   },
 } satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
 
@@ -68,6 +70,7 @@ const exportFlags = {
     type: "boolean",
     describe: "With --no-names, XGBoost's model has no names of features, and takes plain data",
   },
+  escape: escapeFlag,
 } as const;
 
 export const exportModel: CommandModule<object, InferredOptionTypes<typeof exportFlags> & { dir: string }> = {
@@ -85,6 +88,8 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
       .example("$0 export run --format weights --out weights.csv", ""),
   async handler(flags) {
     if (flags.names === false && flags.format !== "xgboost") throw new UsageError("--no-names is for --format xgboost");
+    if (flags.escape === false && flags.format !== "weights")
+      throw new UsageError("--no-escape is for --format weights");
     if (flags.bits !== undefined && flags.format !== "scull") throw new UsageError("--bits is for --format scull");
     if (flags.adapter && flags.format !== "huggingface") throw new UsageError("--adapter is for --format huggingface");
     if (flags.layer !== undefined && flags.format !== "onnx") throw new UsageError("--layer is for --format onnx");

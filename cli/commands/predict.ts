@@ -6,6 +6,7 @@ import type { FileSet } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
 import { contributionsOf, type Importance, loadLinearModel, MAX_TOP, Model } from "../../inference/index.js";
 import { overrideFormat, parseOverride } from "../../job/index.js";
+import { escapeFlag, formatCsv } from "../csv.js";
 import { withDevice } from "../device.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
 import { savingMasks } from "../masks.js";
@@ -134,6 +135,7 @@ const predictFlags = {
   ),
   "max-length": countFlag("max-length", "In generating: the most tokens to add", 1, 100_000),
   seed: countFlag("seed", "In generating: the seed for sampling", 0, 2 ** 32),
+  escape: escapeFlag,
   ...outFlags,
 } as const;
 
@@ -146,7 +148,10 @@ async function writeContributions(flags: PredictFlags, keep: readonly string[]):
   const model = { ...saved, job: overrideFormat(saved.job, set.map(parseOverride)) };
   const omissions: string[] = [];
   const rows = contributionsOf(model, parseDataFiles(file!), { keep, omissions });
-  await writeResult(out, contributionsAs(json ? "json" : "csv", rows, model, keep));
+  const text = json
+    ? contributionsAs("json", rows, model, keep)
+    : formatCsv(flags, (line) => contributionsAs(line, rows, model, keep));
+  await writeResult(out, text);
   for (const line of omissions) console.error(line);
 }
 
@@ -194,7 +199,7 @@ export const predict: CommandModule<object, PredictFlags> = {
         ? asJsonLines(predictions, keep)
         : prompt
           ? asText(predictions, model.separator)
-          : asCsv(predictions, keep, model.classes);
+          : formatCsv(flags, (line) => asCsv(line, predictions, keep, model.classes));
       await writeResult(out, text);
     });
   },

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import papa from "papaparse";
 import { beforeAll, describe, expect, test } from "vitest";
 import { Workspace } from "../support/cli.js";
-import { eventsOf, outputOf, refusalOf } from "../support/here.js";
+import { eventsOf, outputOf, refusalOf, runHere } from "../support/here.js";
 import { trainHere } from "../support/runs.js";
 
 const CLASSES = ["=cmd", "high", "low, very"];
@@ -79,11 +79,22 @@ describe.concurrent("predict", () => {
     }
   });
 
-  test("writes no cell that a spreadsheet would run, and leaves numbers alone", async () => {
+  test("writes no cell that a spreadsheet would run unless told to, counts those, and leaves numbers alone", async () => {
     const notes = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "=1\n+1", "-1.5e3", "+7"];
     work.write("notes.csv", papa.unparse([["a", "b", "c", "@note"], ...notes.map((note) => [0, 1, 0, note])]));
-    const cells = (await predict("classes notes.csv --keep @note")).map(([cell]) => cell);
-    expect(cells).toEqual(["'@note", "'=1+1", "'+A1", "'-2+3", "'@SUM(A1)", "'=1\n+1", "-1.5e3", "+7"]);
+    const run = async (...flags: string[]) => {
+      const args = ["predict", "classes", "notes.csv", "--device", "cpu", "--keep", "@note", ...flags];
+      const { stdout, stderr } = await runHere(work.path(), args);
+      return { cells: papa.parse<string[]>(stdout.trimEnd()).data.map(([cell]) => cell), stderr };
+    };
+    expect(await run()).toEqual({
+      cells: ["'@note", "'=1+1", "'+A1", "'-2+3", "'@SUM(A1)", "'=1\n+1", "-1.5e3", "+7"],
+      stderr: expect.stringMatching(/Put a ' before 6 cells .*--no-escape/),
+    });
+    expect(await run("--no-escape")).toEqual({
+      cells: ["@note", ...notes],
+      stderr: expect.not.stringContaining("spreadsheet"),
+    });
   });
 
   test("with --json gives names and kept cells as they are", async () => {
