@@ -4,6 +4,7 @@ export { createDocument, type JobDocument } from "./document.js";
 export { type Bottleneck, type ProcessInfo, type RunEvent, RunEvents, type TrainEvent } from "./events.js";
 export { faultLine, listFaults, show, startsWith } from "./fault.js";
 export { type Change, changesBetween, differences, fingerprint } from "./identity.js";
+export { describeIgnoredKeys } from "./ignored.js";
 export { inputRoles } from "./inputs.js";
 export { loadJob } from "./load.js";
 export { locateErrors, buildJobNetwork, buildNetwork, refuseFaults } from "./network.js";

@@ -1,7 +1,7 @@
 // Runs a job as its request says: here alone, as one trainer of a cluster, or as a whole cluster on this machine.
 
 import { RunFolder } from "../checkpoint/index.js";
-import { type Job, loadJob, type RunEvent, RunEvents, serverCount } from "../job/index.js";
+import { describeIgnoredKeys, type Job, loadJob, type RunEvent, RunEvents, serverCount } from "../job/index.js";
 import { isClusterMember, resumeIfSupervised, trainAlone, TrainerProcess, trainInCluster } from "../trainer/index.js";
 import type { RunRequest } from "../trainer/index.js";
 import { watchReport } from "./final-report.js";
@@ -23,10 +23,11 @@ export async function runJob(asked: RunRequest, { onEvent, signal }: RunOptions)
   // A supervised trainer may be restarted, so it does not mark the report as failed or stopped.
   const finishReport = request.isSupervised ? undefined : watchReport(events);
   const isInCluster = isClusterMember(request);
+  const isOneProcess = cluster.trainers + serverCount(cluster) === 1;
   try {
+    for (const note of describeIgnoredKeys(document, !isInCluster && isOneProcess)) events.note(note);
     if (!request.isSupervised && request.out?.reuse !== "resume") await noteMismatches(request, document.value, events);
-    if (!isInCluster && cluster.trainers + serverCount(cluster) > 1)
-      await launchCluster(request, document, events, signal);
+    if (!isInCluster && !isOneProcess) await launchCluster(request, document, events, signal);
     else {
       const placement = await Placement.choose(request, cluster.trainers);
       const trainerProcess = new TrainerProcess(

@@ -89,6 +89,18 @@ test("a frozen tensor is said not to be pruned", async () => {
   expect(events).toContainEqual({ event: "note", message: "first.weight is frozen, so it is not pruned" });
 });
 
+const SHOTGUN = "optimizer={type: shotgun}";
+test.for<[string[], RegExp[]]>([
+  [["cluster.mode=sync", "train.shuffle=true"], []],
+  [["cluster.mode=async"], [/^cluster.mode: async is ignored/]],
+  [[SHOTGUN, "train={shuffle: true}"], [/^train.shuffle is ignored, since shotgun/]],
+  [[SHOTGUN], [/^train.batchSize applies only to scoring/]],
+])("the keys that training does not use are noted, with %j", async ([set, notes]) => {
+  const events = await trainHere(work, `run-${runs++}`, { job: "linear.yaml", set });
+  const messages = events.flatMap(({ message }) => (/^(train|cluster)\./.test(message) ? [message] : []));
+  expect(messages).toEqual(notes.map((note) => expect.stringMatching(note)));
+});
+
 test("the saved model is the mean of recent weights, which training itself never sees", async () => {
   const history: Float32Array[] = [];
   for (let step = 1; step <= 5; step++) history.push((await weightsAfter(`train.passes=${step}`))["out.weight"]);
