@@ -1,6 +1,8 @@
 // A wrong model, or a label that its cost cannot use, is refused with its line before anything starts.
 import { existsSync } from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { loadJob } from "../../dist/job/index.js";
+import { Preparer } from "../../dist/trainer/preparation.js";
 import { Workspace } from "../support/cli.js";
 
 const rows = [0, 1].map((i) => ({
@@ -72,4 +74,19 @@ test("random labels and row weights lie where their cost needs them", async () =
   };
   work.write("random.json", JSON.stringify(random));
   await work.scull("train random.json --out random").succeeds();
+
+  const jobFile = work.path("random.json");
+  const preparer = new Preparer(await loadJob(jobFile, []));
+  onTestFinished(() => preparer.close());
+  const { train } = await preparer.loadData({ jobFile, overrides: [], device: "cpu" });
+  const drawn: Record<string, number[]> = { x: [], label: [], importance: [] };
+  for await (const { values } of train.pieces())
+    for (const [name, list] of Object.entries(drawn)) list.push(...(values[name] as Float32Array));
+  // All three are normal draws, which only the cost's inputs have clamped.
+  const { x, label, importance } = drawn;
+  expect(Math.min(...x)).toBeLessThan(0);
+  expect([Math.min(...label), Math.max(...label)]).toEqual([0, 1]);
+  expect(label.some((value) => value > 0 && value < 1)).toBe(true);
+  expect(Math.min(...importance)).toBe(0);
+  expect(Math.max(...importance)).toBeGreaterThan(1);
 });
