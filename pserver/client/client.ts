@@ -1,7 +1,7 @@
 // A trainer's membership of a job: its connections to all the servers, which succeed or fail as one.
 
 import { range } from "../../compute/index.js";
-import type { Leave, MembershipUpdate } from "../../proto/index.js";
+import type { FinishBatchReply, Leave, MembershipUpdate, SentFinishBatchRequest } from "../../proto/index.js";
 import {
   DEFAULT_LEASE_SECONDS,
   Http2Transport,
@@ -65,10 +65,8 @@ export class ParameterClient implements ProcessGroup {
   readonly connections: readonly Connection[];
   /** Trainer 0's plan, once `connect` has resolved. */
   plan!: SharedPlan;
-  /** The step that the servers are at, which every request carries. */
-  step = 0;
-  /** How long each server had worked, up to this trainer's last step. */
-  busyMs: readonly number[] = [];
+  #step = 0;
+  #busyMs: readonly number[] = [];
   readonly #transports: Transport[];
   readonly #failure: FailureSignal;
   readonly #leaderLeft = new Deferred<void>();
@@ -92,7 +90,7 @@ export class ParameterClient implements ProcessGroup {
       await client.#close({});
       throw error;
     }
-    client.step = client.plan.position.step;
+    client.#step = client.plan.position.step;
     return client;
   }
 
@@ -118,13 +116,42 @@ export class ParameterClient implements ProcessGroup {
       update.isOver ? this.#leaderLeft.resolve() : options.onChange?.(update);
     this.#phases = phases;
     const during: Phases["during"] = (phase, work) => (this.#isOverlapped ? work() : phases.during(phase, work));
-    const context = { failure, during, onUpdate, header: () => ({ job, trainer, generation, step: this.step }) };
+    const context = { failure, during, onUpdate, header: () => ({ job, trainer, generation, step: this.#step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
       // Threads are dealt to the servers, or shared among them if there are fewer.
       const bulk = threads.filter((_, i) => i % servers.length === shard % threads.length);
       return new Connection(address, join, { control, unary, bulk: bulk.length > 0 ? bulk : [() => unary] }, context);
     });
+  }
+
+  /** The step that the servers are at, which every request carries. */
+  get step(): number {
+    return this.#step;
+  }
+
+  /** How long each server had worked, up to this trainer's last step. */
+  get busyMs(): readonly number[] {
+    return this.#busyMs;
+  }
+
+  /** Makes all later requests carry `step`. The servers move on to it at the next pull. */
+  advanceTo(step: number): void {
+    this.#step = step;
+  }
+
+  /** Returns each server's reply. Only server 0 keeps the recovery state. */
+  async finishBatch({
+    recoveryState,
+    ...request
+  }: Omit<SentFinishBatchRequest, "header">): Promise<FinishBatchReply[]> {
+    const replies = await Promise.all(
+      this.connections.map((server, i) =>
+        server.call("FinishBatch", { ...request, recoveryState: i === 0 ? recoveryState : undefined }),
+      ),
+    );
+    this.#busyMs = replies.map(({ busyMs }) => busyMs);
+    return replies;
   }
 
   async allReduce(terms: readonly number[]): Promise<number[]> {

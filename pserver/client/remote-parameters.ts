@@ -140,13 +140,8 @@ export class RemoteParameters {
     return Promise.all(gradients.map(({ table, sumOrder, gradient }) => this.tables.push(table, sumOrder, gradient)));
   }
 
-  async finishBatch({ recoveryState, ...request }: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
-    const replies = await Promise.all(
-      this.#shards.map(({ server }, i) =>
-        server.call("FinishBatch", { ...request, recoveryState: i === 0 ? recoveryState : undefined }),
-      ),
-    );
-    this.client.busyMs = replies.map(({ busyMs }) => busyMs);
+  async finishBatch(request: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
+    const replies = await this.client.finishBatch(request);
     const { action, isDiscarded } = replies[0];
     const tableSums = replies.map((reply) => reply.tableSquares);
     return {
@@ -161,7 +156,7 @@ export class RemoteParameters {
 
   /** Moves the servers on to `step`, and takes their weights unless the request omits them. */
   pull(request: PullOptions = {}, step = this.client.step): Promise<StepOutcome> {
-    this.client.step = step;
+    this.client.advanceTo(step);
     return this.#pull(request, step);
   }
 
