@@ -21,7 +21,7 @@ import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
 
-/** An upload, in recoveryState, of one slice's dense gradient. */
+/** An upload, in progress, of one slice's dense gradient. */
 export interface Push {
   /** Sends one of the layout's buckets, which must be finished. They come in order. */
   offer(bucket: number): void;

@@ -71,7 +71,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     step.lossScale.write((await group.allGatherObject("lossScale", own))[0].metadata);
   }
 
-  /** Broadcasts the weights, since unlike devices microstep differently and would otherwise drift apart for ever. */
+  /** Broadcasts the weights, since unlike devices round differently and would otherwise drift apart for ever. */
   override startPass(): Promise<void> {
     return this.#broadcast("weight");
   }

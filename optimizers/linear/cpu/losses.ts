@@ -2,7 +2,7 @@
 
 import { type Examples, MIN_ROW_CURVATURE, type Problem } from "../problem.js";
 
-/** Turns each group's `margins` into its `gradHess`, which hold g and h for each row. Returns what `Partition.measure` does. */
+/** Turns each group's `margins` into its `gradHess`, which hold g and h for each row. Returns what `Partition.computeGradients` does. */
 export function differentiate(
   { loss, groups, positiveWeight }: Problem,
   { labels, rowWeights }: Pick<Examples, "labels" | "rowWeights">,
