@@ -26,8 +26,7 @@ export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
     if (this.replica.rank === 0) await this.updater.claim({ ending: isFinished ? "FINISHED" : "STOPPED" });
   }
 
-  /** For the other trainers: works until trainer 0 ends the job, and returns whether that is finished. */
-  async runAsWorker(requestedAction: () => StepAction): Promise<boolean> {
+  override async runAsWorker(requestedAction: () => StepAction): Promise<boolean> {
     let task = await this.updater.claim({});
     while (task.batch !== undefined) task = await this.#runTask(task, requestedAction());
     this.position = { ...this.position, step: task.step };

@@ -60,6 +60,12 @@ export class Steps<Updater extends TrainerUpdater = TrainerUpdater> {
     return action;
   }
 
+  /**
+   * Present if only trainer 0 runs the pass loop. The other trainers call this instead: it works until trainer 0 ends the
+   * job, and returns whether that is finished.
+   */
+  runAsWorker?(requestedAction: () => StepAction): Promise<boolean>;
+
   /** Moves on from a pass that is over, and returns whether it was accepted. */
   async finishPass(): Promise<boolean> {
     const isAccepted = await this.updater.finishPass();

@@ -7,7 +7,6 @@ import { DivergenceError } from "../optimizers/index.js";
 import { barrier, type StepAction } from "../pserver/index.js";
 import { learningRateAt } from "../report/index.js";
 import { withTimeout } from "../util/index.js";
-import { AsyncSteps } from "./async-steps.js";
 import { CheckpointManager } from "./checkpoint-manager.js";
 import type { ClusterContext } from "./context.js";
 import { createSteps } from "./create-steps.js";
@@ -64,7 +63,7 @@ export class Trainer {
     const { events, request, folder } = replica;
     this.#emitStart();
     let isFinished = true;
-    if (steps instanceof AsyncSteps && replica.rank > 0)
+    if (steps.runAsWorker && replica.rank > 0)
       isFinished = await steps.runAsWorker(() => this.cluster.requestedAction());
     else if (request.out) isFinished = await this.#train();
     else await timeSteps(steps, replica, this.cluster);

@@ -77,8 +77,7 @@ export class AsyncShard extends Shard {
     });
   }
 
-  /** Goes on without a trainer, and refuses whatever it sends later. */
-  removeTrainer(trainer: number): void {
+  override removeTrainer(trainer: number): void {
     this.#removed.add(trainer);
     this.#taskQueue?.release(trainer);
   }

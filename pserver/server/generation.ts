@@ -129,7 +129,7 @@ export class Generation {
     const { shard } = this;
     const min = this.leader?.plan!.recovery?.minTrainers ?? Infinity;
     const goesOn = this.isRecoverable && trainer > 0 && this.membership.ranks.length > min;
-    if (!goesOn || !(shard instanceof AsyncShard) || !shard.hasStarted) return false;
+    if (!goesOn || !shard?.removeTrainer || !shard.hasStarted) return false;
     shard.removeTrainer(trainer);
     this.membership.notify(0, { lost: [trainer] });
     return true;

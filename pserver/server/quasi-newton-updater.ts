@@ -10,6 +10,8 @@ import type { ShardState } from "./shard-state.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class QuasiNewtonShardUpdater extends SyncUpdater {
+  /** One gradient is that of a whole pass. */
+  override readonly maxStepsPerUpdate = Infinity;
   readonly #history: LbfgsHistory;
   #latest?: { sequence: number; results: number[][] };
 
@@ -18,8 +20,8 @@ export class QuasiNewtonShardUpdater extends SyncUpdater {
     this.#history = new LbfgsHistory(options, state.layout, state.span);
   }
 
-  /** Each operation's result, block by block. Asking again with the same `sequence` only repeats the answer. */
-  runVectorOps(sequence: number, operations: readonly Operation[]): number[][] {
+  /** Asking again with the same `sequence` only repeats the answer. */
+  override runVectorOps(sequence: number, operations: readonly Operation[]): number[][] {
     if (sequence === this.#latest?.sequence) return this.#latest.results;
     if (sequence < (this.#latest?.sequence ?? 0))
       throw new PreconditionError("the operations are out of sequence: they have been run");

@@ -26,7 +26,6 @@ import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
 import type { Wait } from "./barrier.js";
 import { GroupRelay } from "./group-relay.js";
-import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
 import { type SendRows, TableRequests } from "./table-requests.js";
@@ -83,6 +82,9 @@ export abstract class Shard {
   claim(_request: ClaimRequest): Promise<SentTask> {
     throw new PreconditionError("only the first server of an asynchronous job has tasks");
   }
+
+  /** Present if the job can go on without a trainer. Whatever that trainer sends later is refused. */
+  removeTrainer?(trainer: number): void;
 
   write(header: RequestHeader | null, piece: StatePiece): void {
     this.#expectLoading(header);
@@ -155,7 +157,7 @@ export abstract class Shard {
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
     await this.weightsReady;
-    if (this.checkHeader(header) === 0 && this.updater instanceof QuasiNewtonShardUpdater)
+    if (this.checkHeader(header) === 0 && this.updater.runVectorOps)
       return this.updater.runVectorOps(sequence, operations);
     throw new PreconditionError("only trainer 0 of a job with lbfgs or owlqn may run vector operations");
   }

@@ -148,8 +148,8 @@ export class SyncShard extends Shard {
 
   async advance(request: PullRequest): Promise<number[]> {
     const { header, scaleAndProceed } = request;
-    // Trainers with an optimizer of their own, and L-BFGS, may advance by several steps at once. Sync SGD advances by one.
-    const maxSteps = scaleAndProceed.length > 0 || this.updater instanceof QuasiNewtonShardUpdater ? Infinity : 1;
+    // Trainers with an optimizer of their own may advance by several steps at once.
+    const maxSteps = scaleAndProceed.length > 0 ? Infinity : this.updater.maxStepsPerUpdate;
     if (this.#pendingStep && header && header.step > this.step && header.step <= this.step + maxSteps)
       this.#apply(header.step, request);
     this.checkHeader(header);

@@ -4,6 +4,7 @@ import {
   BLOCK_SIZE,
   BlockVector,
   type Clock,
+  type Operation,
   overlap,
   type SpeculativeStep,
   type Span,
@@ -26,6 +27,8 @@ interface GlobalNorms {
 }
 
 export abstract class ShardUpdater extends ParameterUpdater {
+  /** The most steps by which one gradient may advance the shard. */
+  readonly maxStepsPerUpdate: number = 1;
   #clock!: Clock;
 
   constructor(readonly state: ShardState) {
@@ -86,6 +89,9 @@ export abstract class ShardUpdater extends ParameterUpdater {
     await tables.apply(sum.tables, this.#clock, optimizer.scaleAndProceed);
     this.drop(trainer);
   }
+
+  /** Present if the updater holds vectors for trainer 0 to operate on. Returns each operation's result, block by block. */
+  runVectorOps?(sequence: number, operations: readonly Operation[]): number[][];
 
   read(vector: string, span: Span): Promise<Float32Array> {
     return this.#vector(vector, span).read(span);
