@@ -103,7 +103,7 @@ export interface KeyIndex {
 }
 
 /** Copies between a batch's values and the rows that its slots name. A slot that is out of range is skipped. */
-export interface Rows {
+export interface RowStorage {
   read(batch: KeyBatch): Promise<void>;
   /** No slot may come twice. */
   write(batch: KeyBatch): Promise<void>;

@@ -1,4 +1,12 @@
-export { type Entries, KeyBatch, NO_OVERFLOW, type Overflow, readWords, type Rows, type Scoring } from "./backend.js";
+export {
+  type Entries,
+  KeyBatch,
+  NO_OVERFLOW,
+  type Overflow,
+  readWords,
+  type RowStorage,
+  type Scoring,
+} from "./backend.js";
 export type { CpuKeyIndex } from "./cpu/key-index.js";
 export type { CpuRows } from "./cpu/rows.js";
 export * from "./keys.js";

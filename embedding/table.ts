@@ -3,7 +3,7 @@
 import { byBackend, type Device, range } from "../compute/index.js";
 import { undoOnFailure } from "../util/index.js";
 import { KeyBatch } from "./backend.js";
-import type { Entries, KeyIndex, Overflow, Rows, Scoring } from "./backend.js";
+import type { Entries, KeyIndex, Overflow, RowStorage, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { batchAsCpuRows, CpuRows } from "./cpu/rows.js";
 import { BUCKET_SIZE, type Buckets, gatherByIndex } from "./keys.js";
@@ -19,13 +19,13 @@ const createIndex = byBackend<[buckets: Buckets, label: string], KeyIndex | Prom
 });
 
 /** Allocates rows of zeros. `label` names them if they do not fit. */
-export const allocateRows = byBackend<[count: number, width: number, label: string], Promise<Rows>>({
+export const allocateRows = byBackend<[count: number, width: number, label: string], Promise<RowStorage>>({
   cpu: (...args) => CpuRows.create(...args),
   webgpu: (...args) => GpuRows.create(...args),
 });
 
 /** A batch's own values, as the slots from `FROM_BATCH` on. */
-const batchAsRows = byBackend<[KeyBatch], Pick<Rows, "read">>({
+const batchAsRows = byBackend<[KeyBatch], Pick<RowStorage, "read">>({
   cpu: batchAsCpuRows,
   webgpu: (...args) => GpuRows.of(...args),
 });
@@ -33,7 +33,7 @@ const batchAsRows = byBackend<[KeyBatch], Pick<Rows, "read">>({
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {
   /** For each batch that has evicted: where the entries go, and its values as rows. */
-  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Pick<Rows, "read">; isOwn: boolean }>();
+  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Pick<RowStorage, "read">; isOwn: boolean }>();
 
   static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
     const index = await createIndex(device, buckets, label);
@@ -48,7 +48,7 @@ export class DeviceTable {
     readonly buckets: Buckets,
     private readonly label: string,
     readonly index: KeyIndex,
-    readonly rows: Rows,
+    readonly rows: RowStorage,
   ) {}
 
   /** Sets each key's slot, which is NONE if it is absent. */

@@ -26,7 +26,7 @@ const MAX_ROWS = 100_000;
 const MAX_VALUES = 2 ** 26;
 
 /** Some of an input's values in each row: `width` of them from `first` on, or else all. */
-interface Part {
+interface InputSpan {
   readonly input: string;
   readonly span?: { readonly first: number; readonly width: number };
 }
@@ -57,10 +57,15 @@ export async function sampleRows(pieces: AsyncIterable<Rows>): Promise<Rows> {
 const MAX_COLUMNS = 256;
 
 /** The parts of the inputs that each column makes. Sequences that must be as long as one another move together. */
-function partsByColumn({ inputs }: DataSpec, encoding: Encoding, network: Network, rows: Rows): Map<string, Part[]> {
+function partsByColumn(
+  { inputs }: DataSpec,
+  encoding: Encoding,
+  network: Network,
+  rows: Rows,
+): Map<string, InputSpan[]> {
   const labels = network.objectives.flatMap(({ targets }) => targets);
-  const byColumn = new Map<string, Part[]>();
-  const add = (column: string | number, part: Part): unknown =>
+  const byColumn = new Map<string, InputSpan[]>();
+  const add = (column: string | number, part: InputSpan): unknown =>
     byColumn.set(String(column), [...(byColumn.get(String(column)) ?? []), part]);
   const tied = network.constraints.flatMap((one) => ("sameLengthAs" in one ? [[one.input, one.sameLengthAs]] : []));
   for (const input of network.featuresOf().filter((name) => !labels.includes(name))) {
@@ -87,7 +92,7 @@ function partsByColumn({ inputs }: DataSpec, encoding: Encoding, network: Networ
   return byColumn;
 }
 
-function shuffled(rows: Rows, parts: readonly Part[], order: Uint32Array): Rows {
+function shuffled(rows: Rows, parts: readonly InputSpan[], order: Uint32Array): Rows {
   const values = { ...rows.values };
   for (const { input, span } of parts) {
     const moved = gatherInput(rows.values[input], rows.count, order);

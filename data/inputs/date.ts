@@ -10,7 +10,7 @@ import { FixedStore } from "../store.js";
 import { type InputType, MissingOptionError, prefitted, soleColumn } from "./input.js";
 
 const partSchema = z.enum(["trend", "year", "month", "week", "day"]);
-type Part = z.output<typeof partSchema>;
+type DatePart = z.output<typeof partSchema>;
 
 export const dateSchema = z.strictObject({
   type: z.literal("date").describe("A date or a time, as calendar features."),
@@ -44,7 +44,7 @@ const shareOfDays = (date: Date, from: number, to: number): number =>
   Math.floor((date.getTime() - from) / DAY_MS) / ((to - from) / DAY_MS);
 
 /** Each cycle gives the sine and cosine of 2π·k·phase, for k from 1 to its `harmonics`. Three tell all weekdays apart. */
-export const CYCLES: Record<Exclude<Part, "trend">, { harmonics: number; phaseOf: (date: Date) => number }> = {
+export const CYCLES: Record<Exclude<DatePart, "trend">, { harmonics: number; phaseOf: (date: Date) => number }> = {
   year: {
     harmonics: 6,
     phaseOf: (date) => shareOfDays(date, Date.UTC(date.getUTCFullYear()), Date.UTC(date.getUTCFullYear() + 1)),
@@ -117,7 +117,7 @@ export class DateRange {
   }
 
   /** A cycle needs most of a turn, or later dates would meet weights that nothing has trained. */
-  get parts(): Part[] {
+  get parts(): DatePart[] {
     const [first, last] = this.span;
     const days = (last - first) / DAY_MS;
     // The first or last days of months fall on all weekdays, and on at most 4 days of the month.

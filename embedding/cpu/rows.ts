@@ -1,7 +1,7 @@
 // Rows in host memory.
 
 import { checkFitsHost, type HostDevice, OutOfMemoryError, type PagedRows, Variable } from "../../compute/index.js";
-import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
+import { FROM_BATCH, type KeyBatch, type RowStorage } from "../backend.js";
 
 /** Runs `allocate`, which takes `bytes` of host memory. */
 export function allocateOnHost<T>(label: string, bytes: number, allocate: () => T): T {
@@ -16,7 +16,7 @@ export function allocateOnHost<T>(label: string, bytes: number, allocate: () => 
 
 type Direction = "read" | "write";
 
-export class CpuRows implements Rows {
+export class CpuRows implements RowStorage {
   readonly #copies: Partial<Record<Direction, ReturnType<PagedRows["compile"]>>> = {};
 
   static async create(device: HostDevice, count: number, width: number, label: string): Promise<CpuRows> {
@@ -55,7 +55,7 @@ export class CpuRows implements Rows {
 }
 
 /** A batch's own values, as the slots from `FROM_BATCH` on. */
-export function batchAsCpuRows(device: HostDevice, { values, capacity, width }: KeyBatch): Pick<Rows, "read"> {
+export function batchAsCpuRows(device: HostDevice, { values, capacity, width }: KeyBatch): Pick<RowStorage, "read"> {
   return {
     async read(into) {
       await device.finish();

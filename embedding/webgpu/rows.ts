@@ -2,13 +2,13 @@
 
 import { ceilDiv, checkFitsHost, labelled, range, type ShaderDevice, Variable } from "../../compute/index.js";
 import { undoOnFailure } from "../../util/index.js";
-import { FROM_BATCH, type KeyBatch, type Rows } from "../backend.js";
+import { FROM_BATCH, type KeyBatch, type RowStorage } from "../backend.js";
 import { type BatchShader, Shaders } from "./shader.js";
 
 /** Scattered reads over 16 GiB in one dispatch took an H200 ten times as long as in two dispatches of 8 GiB. */
 const DISPATCH_BYTES = 2 ** 33;
 
-export class GpuRows implements Rows {
+export class GpuRows implements RowStorage {
   readonly #shaders: Shaders;
 
   static async create(device: ShaderDevice, count: number, width: number, label: string): Promise<GpuRows> {

@@ -10,7 +10,7 @@ import {
   NONE,
   readWords,
 } from "../../embedding/index.js";
-import type { CpuKeyIndex, CpuRows, Entries, Overflow, Rows, Scoring } from "../../embedding/index.js";
+import type { CpuKeyIndex, CpuRows, Entries, Overflow, RowStorage, Scoring } from "../../embedding/index.js";
 import { type StoreShape, widthOf } from "./config.js";
 import { bucketsOf, bytesOf, type ShardNumber } from "./sharding.js";
 
@@ -57,7 +57,7 @@ export class RowStore {
     readonly device: Device,
     readonly shape: StoreShape,
     readonly shard: ShardNumber,
-    private readonly storage: DeviceTable | Rows,
+    private readonly storage: DeviceTable | RowStorage,
   ) {
     this.width = widthOf(shape);
   }
@@ -79,7 +79,7 @@ export class RowStore {
   async findIds(batch: KeyBatch, ids: Uint32Array): Promise<void> {
     batch.begin(ids.length);
     this.device.write(batch.slots, ids);
-    await (this.storage as Rows).read(batch);
+    await (this.storage as RowStorage).read(batch);
   }
 
   /** Stores the batch's values under the keys of its call. */

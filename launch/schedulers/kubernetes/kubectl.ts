@@ -6,7 +6,7 @@ import { flagArguments, shellQuote } from "../command-lines.js";
 import { createPrivateFile, type Credentials, secretFileNames } from "../credentials.js";
 import { runProgram } from "../programs.js";
 import type { LaunchPlan } from "../request.js";
-import type { Placement } from "./pods.js";
+import type { LaunchTarget } from "./pods.js";
 
 const REDACTION_NOTICE = "# The key and token are redacted. For manifests that can be submitted, give --write FILE.\n";
 
@@ -21,16 +21,16 @@ interface Objects {
 }
 
 /** The command for a user's shell, with the launch's context and namespace. */
-export const kubectlFor = ({ context, namespace }: Placement): string =>
+export const kubectlFor = ({ context, namespace }: LaunchTarget): string =>
   ["kubectl", ...flagArguments({ context, namespace })].map(shellQuote).join(" ");
 
-export function planObjects(placement: Placement, objects: Objects): LaunchPlan {
-  const { name, namespace, context } = placement;
+export function planObjects(target: LaunchTarget, objects: Objects): LaunchPlan {
+  const { name, namespace, context } = target;
   const textWithout = (redacted: readonly string[]): string => objects.create(redacted).map(toYaml).join("---\n");
   const text = textWithout([]);
   const secrets = secretFileNames(objects.credentials);
   const scope = flagArguments({ context, namespace });
-  const kubectl = kubectlFor(placement);
+  const kubectl = kubectlFor(target);
   return {
     preview: (secrets.length > 0 ? REDACTION_NOTICE : "") + textWithout(secrets),
     notes: objects.notes,

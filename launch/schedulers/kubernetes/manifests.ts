@@ -12,7 +12,7 @@ import {
   escapeDollars,
   labelsOf,
   MOUNTS,
-  type Placement,
+  type LaunchTarget,
   type Pod,
   podSpec,
   resources,
@@ -21,7 +21,7 @@ import {
   type Volumes,
 } from "./pods.js";
 
-export interface KubernetesRequest extends LaunchRequest, Placement {
+export interface KubernetesRequest extends LaunchRequest, LaunchTarget {
   /** The run's folder, within the claim. */
   readonly out?: string;
   /** An existing claim for the run. Without one, a claim of `storage` and `storageClass` is made. */

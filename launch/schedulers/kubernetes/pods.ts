@@ -4,7 +4,7 @@ import type * as core from "kubernetes-types/core/v1.js";
 import type { Credentials } from "../credentials.js";
 
 /** Where a launch's objects go, and what their pods run. */
-export interface Placement {
+export interface LaunchTarget {
   readonly name: string;
   readonly image: string;
   readonly pullSecret?: string;
@@ -65,7 +65,7 @@ export function secretOf(
 }
 
 /** It meets the `restricted` Pod Security Standard. */
-export function podSpec({ image, pullSecret }: Placement, pod: Pod): core.PodSpec {
+export function podSpec({ image, pullSecret }: LaunchTarget, pod: Pod): core.PodSpec {
   const volumes = Object.keys(pod.volumes) as (keyof Volumes)[];
   const container: core.Container = {
     name: pod.name,

@@ -8,9 +8,18 @@ import { flagArguments } from "../command-lines.js";
 import { type Credentials, obtainCredentials } from "../credentials.js";
 import type { LaunchPlan, LaunchRequest } from "../request.js";
 import { kubectlFor, planObjects } from "./kubectl.js";
-import { escapeDollars, labelsOf, MOUNTS, type Placement, podSpec, resources, secretOf, secretVolume } from "./pods.js";
+import {
+  escapeDollars,
+  labelsOf,
+  MOUNTS,
+  type LaunchTarget,
+  podSpec,
+  resources,
+  secretOf,
+  secretVolume,
+} from "./pods.js";
 
-export interface ServingRequest extends Placement, Pick<LaunchRequest, "gpu" | "device" | "cpus" | "credentials"> {
+export interface ServingRequest extends LaunchTarget, Pick<LaunchRequest, "gpu" | "device" | "cpus" | "credentials"> {
   /** The claim that holds the run. The paths below start there, unless they are absolute. */
   readonly claim?: string;
   readonly dir: string;
