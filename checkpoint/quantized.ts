@@ -96,7 +96,7 @@ function quantizeRows(table: string, type: RowType, values: Float32Array, size: 
 export function quantizedTensors(file: TensorReader, table: string, bits: RowBits): TensorSource[] {
   const [count, size] = file.tensors.get(table)!.shape;
   const dtype = rowTypeFor(bits, size);
-  async function* chunksOf(part: keyof StoredRows): AsyncGenerator<ArrayBufferView> {
+  async function* readChunks(part: keyof StoredRows): AsyncGenerator<ArrayBufferView> {
     for (const piece of piecesOf({ offset: 0, size: count }, rowsInPiece(size))) {
       const values = new Float32Array(await file.slice(table, "F32", piece.offset * size, piece.size * size));
       yield quantizeRows(table, dtype, values, size)[part]!;
@@ -105,9 +105,9 @@ export function quantizedTensors(file: TensorReader, table: string, bits: RowBit
   const ranges = (dtype === "U8" ? RANGE_VECTORS : []).map((vector) => ({
     name: tensorName(table, vector),
     shape: [count],
-    chunks: () => chunksOf(vector),
+    chunks: () => readChunks(vector),
   }));
-  return [{ name: table, dtype, shape: [count, size], chunks: () => chunksOf("codes") }, ...ranges];
+  return [{ name: table, dtype, shape: [count, size], chunks: () => readChunks("codes") }, ...ranges];
 }
 
 /** A table in a quantized model's file. */

@@ -34,7 +34,7 @@ export async function writeNpyFolder(path: string, out: string): Promise<number>
     const index: z.output<typeof indexSchema> = { format: "scull-npy", version: 1, tensors: Object.fromEntries(files) };
     await replaceFolder(folder, async (draft) => {
       for (const [name, file] of files)
-        await replaceFile(join(draft, file), (handle) => writeFile(handle, npyOf(tensors, name)));
+        await replaceFile(join(draft, file), (handle) => writeFile(handle, encodeNpy(tensors, name)));
       await replaceFile(join(draft, INDEX), (handle) => handle.writeFile(`${JSON.stringify(index, null, 2)}\n`));
     });
     return files.size;
@@ -66,7 +66,7 @@ function fileNames(tensors: readonly string[]): Map<string, string> {
   );
 }
 
-async function* npyOf(file: TensorReader, name: string): AsyncGenerator<Uint8Array> {
+async function* encodeNpy(file: TensorReader, name: string): AsyncGenerator<Uint8Array> {
   const { dtype, shape } = file.tensors.get(name) as { dtype: DType; shape: Shape };
   yield headerOf(dtype, shape);
   for (let first = 0; first < product(shape); first += VALUES_AT_A_TIME)

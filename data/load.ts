@@ -20,7 +20,7 @@ import { readJoins, withJoins } from "./joins.js";
 import { assumeEncoding, randomRows } from "./random.js";
 import { noRowsIn, type OnRead, readInputs } from "./read.js";
 import type { DataSpec, FileSpec, InputUses } from "./spec.js";
-import { firstRowsOf } from "./stream/index.js";
+import { peekFirstRows } from "./stream/index.js";
 import { type FileShard, ownsFile, readTraining } from "./training.js";
 
 export interface LoadedData {
@@ -112,7 +112,7 @@ async function loadStreamStart(spec: FileSpec, options: LoadOptions, budget: Sto
   const inputs = Object.keys(spec.inputs);
   const pretrained = options.uses?.pretrained ?? {};
   const isPretrained = inputs.every((name) => Object.hasOwn(pretrained, name));
-  const first = options.encoding ? { data: spec.data, files: [] } : await firstRowsOf(spec.data, isPretrained);
+  const first = options.encoding ? { data: spec.data, files: [] } : await peekFirstRows(spec.data, isPretrained);
   let firstError: unknown;
   for (let { files } = first; ; await budget.scratch.close()) {
     const known =

@@ -1,7 +1,7 @@
 export type { TableServers } from "./cached-tables.js";
 export { decimalsOf, shortestDecimal } from "./decimals.js";
 export type { Importance } from "./importance.js";
-export { type Contributions, contributionsOf } from "./linear/contributions.js";
+export { type Contributions, computeContributions } from "./linear/contributions.js";
 export { inputsOf, inputWidthOf } from "./linear/inputs.js";
 export { type LinearModel, loadLinearModel } from "./linear/model.js";
 export { loadPredictor, Model, testFilesOf } from "./model.js";

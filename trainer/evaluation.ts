@@ -145,14 +145,14 @@ export class Evaluation {
       this.check();
       return batch % stride === index;
     };
-    const context = await this.#contextOf(split);
+    const context = await this.#loadScoringContext(split);
     const pieces = inWholeGroups(machine.network, data[split]!.pieces(), this.#buffer.capacity);
     const observations = await this.#scorer.observeAll(this.#buffer.through(pieces), context, isOwn);
     return { observations, unknown: machine.unknown };
   }
 
   /** A retrieval model's test data comes after its validation data, which users have therefore seen. */
-  async #contextOf(split: Split): Promise<ScoringContext> {
+  async #loadScoringContext(split: Split): Promise<ScoringContext> {
     const { job, machine, data } = this.replica;
     const isFromTraining = split === "validation" && "validation" in job.data && isHoldOut(job.data.validation);
     if (!machine.network.retrieval) return { isFromTraining };

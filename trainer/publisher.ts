@@ -13,7 +13,7 @@ import type { Replica } from "./process.js";
 /** A base is due after the most deltas, or after the fewest once they have this share of its bytes. */
 const FOLD = { minDeltas: 8, maxDeltas: 64, share: 1 / 2 };
 
-const sizeOf = async (file: string): Promise<number> => (await stat(file)).size;
+const readFileSize = async (file: string): Promise<number> => (await stat(file)).size;
 
 /** The chain that is being written. */
 interface Chain {
@@ -112,7 +112,7 @@ export class Publisher {
   }
 
   async #announce(file: string, step: number, isBase: boolean): Promise<number> {
-    const bytes = await sizeOf(file);
+    const bytes = await readFileSize(file);
     this.replica.events.emit({ event: "published", step, file, bytes, isBase });
     return bytes;
   }
@@ -126,7 +126,7 @@ export class Publisher {
     const deltas = range(last.sequence - base.sequence).map((i) =>
       deltaPath(folder.path, { ...base, sequence: base.sequence + 1 + i }),
     );
-    const [baseBytes, ...deltaBytes] = await Promise.all([folder.pathOf("model"), ...deltas].map(sizeOf));
+    const [baseBytes, ...deltaBytes] = await Promise.all([folder.pathOf("model"), ...deltas].map(readFileSize));
     this.#chain = { base, last, baseBytes, deltaBytes: sumOf(deltaBytes) };
     await this.state.trackChanges();
   }

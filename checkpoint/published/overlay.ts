@@ -54,7 +54,7 @@ interface Patch {
   readonly rows: Float32Array;
 }
 
-async function patchOf(table: string, deltas: readonly Delta[]): Promise<Patch> {
+async function readPatch(table: string, deltas: readonly Delta[]): Promise<Patch> {
   const countIn = ({ file }: Delta, list: string): number => file.tensors.get(tensorName(table, list))!.shape[0];
   const named = new KeyNumbers(
     deltas.reduce((sum, delta) => sum + countIn(delta, "keys") + countIn(delta, "removed"), 0),
@@ -150,7 +150,7 @@ export async function overlay(base: ModelTensors, deltas: readonly Delta[]): Pro
     });
   }
   for (const table of new Set(deltas.flatMap(({ metadata }) => metadata.tables))) {
-    const patch = await patchOf(
+    const patch = await readPatch(
       table,
       deltas.filter(({ metadata }) => metadata.tables.includes(table)),
     );

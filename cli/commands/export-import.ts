@@ -32,7 +32,7 @@ const exporters = {
 const importers = { huggingface: importHuggingFace, xgboost: importXgboost };
 
 /** A name that is not there and lacks XGBoost's extensions is likelier a model's on the Hub than a file's. */
-function formatOf(path: string): keyof typeof importers {
+function detectFormat(path: string): keyof typeof importers {
   if (/\.safetensors$/i.test(path))
     throw new UsageError(
       `${path}: weights alone do not say what the model is. Give their Hugging Face folder, or --job`,
@@ -141,7 +141,7 @@ export const importModel: CommandModule<object, InferredOptionTypes<typeof impor
   async handler({ file, job: jobFile, format, config, set = [], out, overwrite = false, device }) {
     const request = { file, config, overrides: set.map(parseOverride), out, overwrite, device };
     const { job, notes } = await (jobFile === undefined
-      ? importers[format ?? formatOf(file)](request)
+      ? importers[format ?? detectFormat(file)](request)
       : importWeights(jobFile, request));
     if (job !== undefined) {
       refuseExisting({ out, overwrite });

@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import type { Argv, CommandModule, InferredOptionTypes } from "yargs";
 import type { FileSet } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
-import { contributionsOf, type Importance, loadLinearModel, MAX_TOP, Model } from "../../inference/index.js";
+import { computeContributions, type Importance, loadLinearModel, MAX_TOP, Model } from "../../inference/index.js";
 import { overrideFormat, parseOverride } from "../../job/index.js";
 import { escapeFlag, formatCsv } from "../csv.js";
 import { withDevice } from "../device.js";
@@ -147,7 +147,7 @@ async function writeContributions(flags: PredictFlags, keep: readonly string[]):
   const saved = await loadLinearModel(dir, module);
   const model = { ...saved, job: overrideFormat(saved.job, set.map(parseOverride)) };
   const omissions: string[] = [];
-  const rows = contributionsOf(model, parseDataFiles(file!), { keep, omissions });
+  const rows = computeContributions(model, parseDataFiles(file!), { keep, omissions });
   const text = json
     ? contributionsAs("json", rows, model, keep)
     : formatCsv(flags, (line) => contributionsAs(line, rows, model, keep));

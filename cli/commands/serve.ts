@@ -94,7 +94,7 @@ const defaultName = (dir: string): string =>
     .slice(0, 100) || "model";
 
 /** The options of `loadModel` for tables on servers. */
-async function tableOptionsOf(given: Partial<InferredOptionTypes<typeof flags>>): Promise<LoadOptions> {
+async function loadTableOptions(given: Partial<InferredOptionTypes<typeof flags>>): Promise<LoadOptions> {
   const { pservers, connect, insecure, "cache-rows": cacheRows, "tls-name": name } = given;
   if (pservers !== undefined && connect !== undefined)
     throw new UsageError("expected --pservers or --connect, not both");
@@ -135,7 +135,7 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
   async handler({ dir, json, name = defaultName(dir), threads = DEFAULTS.threads, ...given }) {
     const { device, module, layer, candidates, seen, follow } = given;
     if (seen !== undefined && candidates === undefined) throw new UsageError("--seen needs --candidates");
-    const tables = await tableOptionsOf(given);
+    const tables = await loadTableOptions(given);
     const listen = (await readSecurity({ ...given, "tls-ca": undefined, "tls-name": undefined }))(
       given.listen,
       "listen",

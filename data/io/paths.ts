@@ -48,13 +48,13 @@ export function checkRereadable(files: readonly Files[]): void {
 }
 
 async function expandPattern(path: string): Promise<string[]> {
-  const matches = await matchesOf(path);
+  const matches = await findMatches(path);
   if (matches?.length === 0) throw new UsageError(`${path}: no file has this name or matches it as a pattern`);
   return matches ?? [path];
 }
 
 /** Undefined if `path` is no pattern. One that exists is none, so a file or folder may have a name like `data [old]`. */
-export async function matchesOf(path: string): Promise<string[] | undefined> {
+export async function findMatches(path: string): Promise<string[] | undefined> {
   if (existsSync(path)) return undefined;
   refuseUrl(path);
   let cwd = resolve(path);

@@ -6,7 +6,7 @@ import { UsageError } from "../../files/index.js";
 import { plural } from "../../util/index.js";
 import { BadRows } from "../bad-rows.js";
 import { limits } from "../limits.js";
-import { checksumOf, decompressesTo, mayBeCompressed, NOTHING, type Prefix, startsWith } from "./prefix.js";
+import { readChecksum, decompressesTo, mayBeCompressed, NOTHING, type Prefix, startsWith } from "./prefix.js";
 import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
 import { COMPRESSED, FileWatcher, type WatchedFile } from "./watcher.js";
 
@@ -150,7 +150,7 @@ export class FileStream implements Stream {
       this.#taken.set(name, { ...before, name, inode, version });
       return undefined;
     }
-    const checksum = await checksumOf(path, before.bytes, bytes, before.checksum);
+    const checksum = await readChecksum(path, before.bytes, bytes, before.checksum);
     // That line may have been a bad row, and be a good one now.
     const wasCut = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
     const known = Math.max(0, before.badRows - Number(wasCut));

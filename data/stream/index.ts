@@ -8,7 +8,7 @@ import type { FileOptions } from "../formats/index.js";
 import { nameOf, resolveFiles } from "../io/paths.js";
 import { limits } from "../limits.js";
 import { FileStream } from "./files.js";
-import { endlessSourceOf, MarkedRows, ReaderStream } from "./reader.js";
+import { findEndlessSource, MarkedRows, ReaderStream } from "./reader.js";
 import type { Stream, StreamContext, StreamState } from "./segment.js";
 import { FileWatcher } from "./watcher.js";
 
@@ -25,16 +25,16 @@ const outlierConstraints = ({ encoding }: StreamContext): Constraint[] =>
 /** If the run `isWithinLast` segment of `state`, the stream begins with that one. */
 export async function openStream(given: StreamContext, state: StreamState, isWithinLast: boolean): Promise<Stream> {
   const context = { ...given, constraints: [...given.constraints, ...outlierConstraints(given)] };
-  const name = await endlessSourceOf(context.spec.data);
+  const name = await findEndlessSource(context.spec.data);
   return name === undefined ? new FileStream(context, state, isWithinLast) : new ReaderStream(context, name, state);
 }
 
 /** What a stream has at its start, and how to read that. No row is consumed. `files` is empty if it has nothing yet. */
-export async function firstRowsOf(
+export async function peekFirstRows(
   data: FileOptions,
   mayBeEmpty: boolean,
 ): Promise<{ data: FileOptions; files: string[] }> {
-  const name = await endlessSourceOf(data);
+  const name = await findEndlessSource(data);
   if (name !== undefined) {
     if (mayBeEmpty) return { data, files: [] };
     const rows = new MarkedRows((data as { reader: Reader }).reader, name, undefined);

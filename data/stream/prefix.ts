@@ -21,7 +21,7 @@ export interface Prefix {
 export const NOTHING: Prefix = { bytes: 0, checksum: 0, rows: 0, badRows: 0, earlierRows: 0, ends: [] };
 
 /** The CRC-32 of the bytes from `start` up to `end`, after those that gave `checksum`. */
-export async function checksumOf(path: string, start: number, end: number, checksum = 0): Promise<number> {
+export async function readChecksum(path: string, start: number, end: number, checksum = 0): Promise<number> {
   try {
     if (start < end)
       for await (const chunk of createReadStream(path, { start, end: end - 1 }))
@@ -33,7 +33,7 @@ export async function checksumOf(path: string, start: number, end: number, check
 }
 
 export const startsWith = async ({ path, bytes }: WatchedFile, prefix: Prefix): Promise<boolean> =>
-  bytes >= prefix.bytes && (await checksumOf(path, 0, prefix.bytes)) === prefix.checksum;
+  bytes >= prefix.bytes && (await readChecksum(path, 0, prefix.bytes)) === prefix.checksum;
 
 /** Whether `file` may be the plain file `name` compressed. Rotation keeps the stem, as from app.csv to app.csv.1.gz or app-0131.csv.gz. */
 export const mayBeCompressed = (file: WatchedFile, name: string): boolean =>

@@ -8,7 +8,7 @@ import { BadRows } from "../bad-rows.js";
 import type { FileOptions } from "../formats/index.js";
 import { type Reader, readRecords } from "../formats/reader.js";
 import { sourceColumnOf } from "../formats/windows.js";
-import { matchesOf, resolveFiles } from "../io/paths.js";
+import { findMatches, resolveFiles } from "../io/paths.js";
 import { savedJoins } from "../joins.js";
 import { limits } from "../limits.js";
 import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
@@ -19,9 +19,9 @@ const SEGMENT_MS = 1000;
 const POLL_MS = 20;
 
 /** The name that a job's reader is given, unless `data.train` is a pattern, whose files it then reads one by one. */
-export async function endlessSourceOf(data: FileOptions): Promise<string | undefined> {
+export async function findEndlessSource(data: FileOptions): Promise<string | undefined> {
   if (data.format !== "reader" || typeof data.train !== "string") return undefined;
-  return (await matchesOf(resolveFiles(data.dir, data.train)[0] as string)) ? undefined : data.train;
+  return (await findMatches(resolveFiles(data.dir, data.train)[0] as string)) ? undefined : data.train;
 }
 
 /** Runs a reader ahead of its consumer, by up to a segment. */

@@ -7,7 +7,7 @@ import { basename, join, relative, sep } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { UsageError } from "../../files/index.js";
 import type { FileOptions } from "../formats/index.js";
-import { matchesOf, resolveFiles } from "../io/paths.js";
+import { findMatches, resolveFiles } from "../io/paths.js";
 
 const DEFAULT_SETTLE_SECONDS = 2;
 /** A file that looks cut short is waited for this many times as long. */
@@ -46,7 +46,7 @@ export class FileWatcher {
   async list(): Promise<WatchedFile[]> {
     const files = new Map<string, WatchedFile>();
     for (const pattern of resolveFiles(this.data.dir, this.data.train) as string[]) {
-      const matches = await matchesOf(pattern);
+      const matches = await findMatches(pattern);
       if (!matches && (await stat(pattern).catch(() => undefined))?.isDirectory())
         throw new UsageError(`${pattern}: expected a pattern of files, such as ${join(pattern, "*")}, found a folder`);
       const found = await Promise.all((matches ?? [pattern]).map((path) => this.look(path)));

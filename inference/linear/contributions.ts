@@ -15,7 +15,7 @@ export interface Contributions {
 }
 
 /** Yields each row's contributions, in order. After the last, `omissions` gains notes on the values that were ignored. */
-export async function* contributionsOf(
+export async function* computeContributions(
   model: LinearModel,
   files: FileSet,
   { keep, omissions }: { keep?: readonly string[]; omissions?: string[] },

@@ -105,7 +105,7 @@ export class ShardWriter {
       },
     });
     /** A GPU reads rows through the same buffers as pulls do, so a page takes its turn with those. */
-    async function* pagesOf(snapshot: Snapshot): AsyncGenerator<Uint32Array> {
+    async function* readPages(snapshot: Snapshot): AsyncGenerator<Uint32Array> {
       const pages = snapshot.pages();
       for (let page; !(page = await tables.inTurn(async () => pages.next())).done;) yield page.value;
     }
@@ -115,7 +115,7 @@ export class ShardWriter {
       .map((snapshot) => {
         const { store, records, recordWords } = snapshot;
         const tensor = { name: store.shape.name, dtype: "U32", shape: [records, recordWords] } as const;
-        return watched({ ...tensor, chunks: () => pagesOf(snapshot) }, (page) =>
+        return watched({ ...tensor, chunks: () => readPages(snapshot) }, (page) =>
           hasFiniteRows(asWords(page), recordWords),
         );
       });

@@ -71,7 +71,7 @@ export abstract class Shard {
     return this.group.allReduce.overdue;
   }
 
-  usageOf(store: string): Promise<Usage> {
+  readUsage(store: string): Promise<Usage> {
     return this.tables.usage(store);
   }
 

@@ -67,7 +67,7 @@ export async function describeServer({
     bytesHeld: total,
   };
   const counting = status.tables.map(async (table) => {
-    const { rows, evicted, refused } = await shard.usageOf(table.name);
+    const { rows, evicted, refused } = await shard.readUsage(table.name);
     Object.assign(table, { rows, evicted, refused });
   });
   await withTimeout(Promise.allSettled(counting), COUNT_MS);

@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import { Random, range } from "../../dist/compute/index.js";
 import { compareRuns } from "../../dist/tools/index.js";
-import { contributionsOf } from "../../dist/inference/linear/contributions.js";
+import { computeContributions } from "../../dist/inference/linear/contributions.js";
 import { loadLinearModel } from "../../dist/inference/linear/model.js";
 import { toXgboost } from "../../dist/convert/xgboost/export.js";
 import { expectClose, mean, sum } from "../gradientmachine/support.js";
@@ -45,7 +45,7 @@ test.for(["standardize=true", "divideBy=1000"])("a linear model of a label with 
 
   const model = await loadLinearModel(run);
   const totals: number[] = [];
-  for await (const { values } of contributionsOf(model, work.path("rows.csv"), {}))
+  for await (const { values } of computeContributions(model, work.path("rows.csv"), {}))
     totals.push(...values.map((parts) => sum([...parts])));
   expectClose(totals, labels);
 
