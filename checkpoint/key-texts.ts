@@ -231,7 +231,7 @@ export class KeyTexts {
     return this.#keys[order[low]] === key ? order[low] : -1;
   }
 
-  /** It stays valid whatever lines are added or dropped later. */
+  /** The tensor stays valid whatever lines are added or dropped later. */
   #tensorOf(lines: Uint32Array): TensorSource {
     const locations = this.#locations;
     const textOf = linesReader(this.#pages, locations);

@@ -32,7 +32,7 @@ type CellConverter = (value: unknown, place: string) => Cell;
 export class RecordEncoder {
   /** The columns that a row must have. */
   readonly columns: readonly ColumnUse[];
-  /** Those that it may have, in place of the cells that the model has saved for its keys. */
+  /** The columns that a row may have, in place of the cells that the model has saved for its keys. */
   readonly joinedColumns: readonly string[];
   readonly #joins: readonly Join[];
   /** Every row is laid out as the inputs' columns are, so that the inputs' encoders are made only once. */

@@ -7,7 +7,7 @@ import { definitionOf } from "./layers/index.js";
 import type { Value } from "./rows.js";
 import type { Node } from "./wiring.js";
 
-/** These would overflow f16, or underflow it. */
+/** Activations that would overflow f16, or underflow it. */
 const F32_ACTIVATIONS: readonly Activation[] = ["softmax", "square", "exponential"];
 
 export class Autocast {

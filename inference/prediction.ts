@@ -12,7 +12,7 @@ export interface HeadPrediction {
   readonly tokens?: string[];
 }
 
-/** It begins with the first head's prediction. In a search, `output` is the query's vector. */
+/** A row's result, whose inherited fields are the first head's. In a search, `output` is the query's vector. */
 export interface Prediction extends HeadPrediction {
   /** Each head's by its name, for a model that has several. */
   readonly heads?: Readonly<Record<string, HeadPrediction>>;

@@ -67,7 +67,7 @@ export class RowCache {
     }
   }
 
-  /** Those of the keys with a row that pass `test`. */
+  /** The keys that have a row and pass `test`. */
   keysWhere(test: (low: number, high: number) => boolean): Uint32Array {
     const keys = this.#keys;
     const chosen: number[] = [];

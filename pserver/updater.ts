@@ -105,7 +105,7 @@ export interface UpdaterSettings extends TableSettings {
   readonly period: number;
   readonly fragments?: number;
   readonly elasticity: number;
-  /** Its `cluster.outer`, with the steps that this has taken. */
+  /** The job's `cluster.outer`, with the steps that this has taken. */
   readonly outer?: { readonly options: OptimizerOptions; readonly steps: number };
 }
 

@@ -25,7 +25,7 @@ export class ServedModel {
   /** False once the server has begun to stop. */
   isReady = true;
   #nextNoteMs = 0;
-  /** Those of the model that `traits` are known to be of. */
+  /** The columns of the model that `traits` describe. */
   #describedColumns: LoadedModel["columns"];
 
   constructor(

@@ -13,10 +13,10 @@ import type { DataPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 
 export interface Slice {
-  /** Its number among the slices of all trainers, and its first row's in the whole batch. */
+  /** The slice's number among the slices of all trainers, and its first row's in the whole batch. */
   readonly slice: number;
   readonly firstRow: number;
-  /** They are valid until the next slice is asked for. */
+  /** The rows are valid until the next slice is asked for. */
   readonly rows: Batch;
   /** Whether its lookups have their rows already. */
   readonly isPulled?: boolean;

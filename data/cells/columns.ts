@@ -36,7 +36,7 @@ export const savedColumnsSchema = z.strictObject({
   columns: z.array(columnSchema),
   /** The number of columns in the training file. */
   width: z.int().positive(),
-  /** Those of the columns that `data.join` gave, so that later rows need only their keys. */
+  /** The joins that gave any of the columns, so that later rows need only their keys. */
   joins: z.array(joinSchema).optional(),
 });
 export type SavedColumns = z.output<typeof savedColumnsSchema>;

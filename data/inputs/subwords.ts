@@ -113,7 +113,7 @@ export const subwordsInput: InputType<Options, Encoding> = {
     if (options.tokenizer === undefined) return options;
     refuseUrl(options.tokenizer);
     const { files, file } = await readTokenizerFiles(resolve(dir, options.tokenizer));
-    // Its faults are reported here, where the path is known.
+    // The tokenizer's faults are reported here, where the path is known.
     tokenizerOf(files, file);
     return { ...options, files };
   },
@@ -193,7 +193,7 @@ function createEncoder(binding: Binding<Options>, { files, ends: [end] }: Encodi
   return {
     encode(row, store) {
       const last = columns.at(-1)!;
-      // It would teach the model to answer with nothing.
+      // An absent completion would teach the model to answer with nothing.
       if (options.completion !== undefined && isAbsent(row[last]))
         throw new CellError(last, "a completion", describe(row[last]));
       const texts = columns.map((column) => prepared(textOf(row[column], column)));

@@ -92,7 +92,7 @@ export class FileStream implements Stream {
       const isInPlace = own?.inode === taken.inode;
       const holds = (file: WatchedFile): Promise<boolean> => startsWith(file, taken).catch(() => false);
       if (isInPlace && (await holds(own))) continue;
-      // It has been renamed, or else copied and then emptied.
+      // The file has been renamed, or else copied and then emptied.
       for (const file of isInPlace ? strangers : [byInode.get(taken.inode) ?? []].flat())
         if (!newNames.has(taken.name) && (await holds(file))) newNames.set(taken.name, file.name);
     }

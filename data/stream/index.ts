@@ -44,7 +44,7 @@ export async function peekFirstRows(
   }
   const watcher = new FileWatcher(data);
   const found = await watcher.list();
-  // Those that are there now are waited for, so that an encoding does not depend on how soon the run was started.
+  // The files that are there now are waited for, so that an encoding does not depend on how soon the run was started.
   const paths = new Set(found.flatMap(({ path, bytes }) => (bytes > 0 ? path : [])));
   for (const endMs = performance.now() + watcher.doubtMs + 2 * POLL_MS; ; await sleep(POLL_MS)) {
     const files = await watcher.settled((await watcher.list()).filter(({ path }) => paths.has(path)));

@@ -56,9 +56,9 @@ export interface Segment {
 export interface Stream {
   /** Whether a segment can be read again, so that a checkpoint may lie within it. */
   readonly canReread: boolean;
-  /** It may be saved at any time, and is not changed later. */
+  /** A snapshot, which may be saved at any time. */
   readonly state: StreamState;
-  /** The `faults` of that, which are quicker to get. */
+  /** The state's `faults`, which are quicker to get. */
   readonly faults: number;
   /** Waits for the next segment. Undefined once the stream has ended, or has been closed. */
   next(): Promise<Segment | undefined>;

@@ -20,11 +20,11 @@ export const COMPRESSED = /\.(gz|zip|zst)$/i;
 
 export interface WatchedFile {
   readonly path: string;
-  /** Its path from `data.dir`, with forward slashes. */
+  /** The file's path from `data.dir`, with forward slashes. */
   readonly name: string;
-  /** It stays the same when the file is renamed, and another file may have it once this is deleted. */
+  /** The inode stays the same when the file is renamed, and another file may have it once this one is deleted. */
   readonly inode: string;
-  /** It changes with the file's contents, name or permissions. */
+  /** The version changes with the file's contents, name or permissions. */
   readonly version: string;
   readonly bytes: number;
   /** For how long it has been as it is, at least. */
@@ -75,7 +75,7 @@ export class FileWatcher {
     };
   }
 
-  /** Those of `files` that seem complete, and are not empty. */
+  /** Returns the `files` that seem complete, and are not empty. */
   async settled(files: readonly WatchedFile[]): Promise<WatchedFile[]> {
     const still: WatchedFile[] = [];
     for (const file of files.filter(({ bytes }) => bytes > 0))

@@ -46,7 +46,7 @@ interface Merged extends Entries {
 }
 
 export class CpuKeyIndex implements KeyIndex {
-  /** They grow with each key that gets a slot, and that loses one. So they tell whether slots found earlier still hold. */
+  /** The counts of keys that have got a slot, and lost one. They tell whether slots found earlier still hold. */
   insertions = 0;
   removals = 0;
   /** Gets each slot before its entry, or after `touch` or `admit` its row, may change. */

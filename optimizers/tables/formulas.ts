@@ -71,7 +71,7 @@ export class RowFormulas {
     );
   }
 
-  /** They follow from the seed, the table's name and the key, so a row need not exist to be read. */
+  /** A row's first weights follow from the seed, the table's name and the key, so a row need not exist to be read. */
   #initialWeights(keys: t.Tensor): t.Tensor {
     const { name, size, init = DEFAULT_INIT } = this.table;
     if (init.type === "constant") return t.constant(init.value);

@@ -37,7 +37,7 @@ export class RemoteUpdater extends TrainerUpdater {
     this.tables = this.servers.tables;
     for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
-    // It fills both directions of a link at once, but makes more calls, and more work for the servers.
+    // An early pull fills both directions of a link at once, but makes more calls, and more work for the servers.
     const { pullEarly = step.layout.size >= PIECE_SIZE && !client.options.servers.every(isLoopback) } = settings;
     this.pullsEarly = pullEarly && settings.optimizer.clipNorm === undefined;
     this.#gradients = new HostView(step.gradients);

@@ -8,7 +8,7 @@ import { describeWithWebGpu } from "../support/programs.js";
 import { scratchFolder } from "../support/scratch.js";
 import { entriesOf, exported, keysFrom, longs, open, rowsOf, untilTestEnds } from "./support.js";
 
-/** It evicts by epochLfu, and had these entries in 128 slots and a host tier of 128, after one call in epoch 7. */
+/** A table that evicts by `epochLfu`, and had these entries in 128 slots and a host tier of 128, after one call in epoch 7. */
 const FIXTURE = join(import.meta.dirname, "../fixtures/hash-table/version-1.safetensors");
 const keys = longs(...keysFrom(0, 139), 2n ** 64n - 1n);
 const entries = entriesOf({ keys, scores: keys.map((key) => 7n * 2n ** 32n + (key % 10n)), values: rowsOf(keys, 2) });

@@ -64,7 +64,7 @@ export function secretOf(
   return { apiVersion: "v1", kind: "Secret", metadata, immutable: true, data: Object.fromEntries(data) };
 }
 
-/** It meets the `restricted` Pod Security Standard. */
+/** A pod's spec that meets the `restricted` Pod Security Standard. */
 export function podSpec({ image, pullSecret }: LaunchTarget, pod: Pod): core.PodSpec {
   const volumes = Object.keys(pod.volumes) as (keyof Volumes)[];
   const container: core.Container = {

@@ -82,7 +82,7 @@ export function isAlive(pid: number): boolean {
   }
 }
 
-/** It is disposed of when the test ends. */
+/** Loads a model that is disposed of when the test ends. */
 export async function load(dir: string, options?: LoadOptions): Promise<LoadedModel> {
   const model = await loadModel(dir, options);
   onTestFinished(() => model.dispose());

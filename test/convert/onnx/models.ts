@@ -63,7 +63,7 @@ const squaredError = { type: "squaredError", label: "label" };
 const vectors = { a: dense(6), b: dense(6), w: dense(1), label: dense(3) };
 const tokens = { x: frames(4), row: dense(4), label: frames(3) };
 
-/** Those that treat a vector's features as they do an image's channels. */
+/** The layers that treat a vector's features as they do an image's channels. */
 const BY_CHANNEL = [
   { type: "batchNorm", epsilon: 0.1 },
   { type: "layerNorm", epsilon: 0.1 },
