@@ -52,7 +52,7 @@ export const clusterSchema = z
       .boolean()
       .optional()
       .describe(
-        "For sync: whether weights come back while the gradient goes out. By default, if the servers are on other machines.",
+        "For sync: whether weights come back while the gradient goes out. By default, for 1 MiB of weights or more on other machines. Never under `clipNorm`.",
       ),
     shardCheckpoints: z
       .boolean()
