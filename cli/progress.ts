@@ -17,6 +17,7 @@ export class RunDisplay {
   #passes = 0;
   #lastLineMs = -Infinity;
   #isReading = false;
+  readonly #warnings = new Set<string>();
 
   static async open(): Promise<RunDisplay> {
     if (!process.stdout.isTTY) return new RunDisplay();
@@ -39,6 +40,8 @@ export class RunDisplay {
     if (event.event === "start") this.#passes = event.passes;
     const text = this.#describe(event);
     if (text) this.#print(text);
+    if (event.event === "note" && event.level === "warning") this.#warnings.add(text!);
+    if (event.event === "done" || event.event === "stopped") for (const warning of this.#warnings) this.#print(warning);
   }
 
   #print(text: string): void {
@@ -76,7 +79,7 @@ export class RunDisplay {
   #describe(event: RunEvent): string | undefined {
     switch (event.event) {
       case "note":
-        return event.message;
+        return event.level === "warning" ? `Warning: ${event.message}` : event.message;
       case "start": {
         const count = (role: string): number => event.processes.filter((process) => process.role === role).length;
         const servers = count("pserver") > 0 ? ` and ${plural(count("pserver"), "server")}` : "";

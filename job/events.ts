@@ -15,7 +15,8 @@ export interface ProcessInfo {
 
 /** As `scull train --json` prints them. Later releases may add kinds of event, and fields. */
 export type TrainEvent =
-  | { readonly event: "note"; readonly message: string }
+  /** A warning says that the model may not be the one that was meant. */
+  | { readonly event: "note"; readonly message: string; readonly level?: "warning" }
   /** Sent once a second after two seconds of reading. `rows` start again with each reading of each file. */
   | { readonly event: "reading"; readonly file: string; readonly rows: number }
   /** Just before the first step. `step` and `pass` count those done already, by a run that is resumed. */
@@ -117,6 +118,8 @@ export type RunEvent =
 
 /** A run's event emitter. The terminal, the run's folder, its report and its supervisor subscribe. */
 export class RunEvents {
+  /** The distinct warnings so far, for those that subscribe later. */
+  readonly warnings = new Set<string>();
   #listeners: readonly ((event: RunEvent) => void)[] = [];
 
   /** Returns the function that unsubscribes. The newest listener is called first, so a pass is on disk before it is printed. */
@@ -126,8 +129,12 @@ export class RunEvents {
   }
 
   emit(event: RunEvent): void {
+    if (event.event === "note" && event.level === "warning") this.warnings.add(event.message);
     for (const listener of this.#listeners) listener(event);
   }
 
   readonly note = (message: string): void => this.emit({ event: "note", message });
+
+  /** The report shows warnings, so `message` must not quote a row. */
+  readonly warn = (message: string): void => this.emit({ event: "note", message, level: "warning" });
 }

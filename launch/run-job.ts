@@ -49,5 +49,5 @@ async function noteMismatches({ init }: RunRequest, job: Job, events: RunEvents)
   const path = init ?? job.init.from;
   if (path === undefined || !new RunFolder(path).isHuggingFace) return;
   const { mismatchesWith } = await import("../convert/index.js");
-  for (const mismatch of await mismatchesWith(job, path)) events.note(mismatch);
+  for (const mismatch of await mismatchesWith(job, path)) events.warn(mismatch);
 }

@@ -73,6 +73,7 @@ export function drawPage(snapshot: ReportSnapshot): string {
 <body>
 <header><h1>${name}</h1><span class="state ${state}">${state}</span><p>${setting.filter(Boolean).join(" · ")}</p></header>
 ${failure !== undefined && markup`<p class="alert">${failure}</p>`}
+${(snapshot.warnings ?? []).map((warning) => markup`<p class="alert">Warning: ${warning}</p>`)}
 ${isLive && markup`<p class="alert" id="silence" hidden>No news since ${written}. The run may be recovering, or may have been killed.</p>`}
 <dl>${drawFigures(snapshot)}</dl>
 <div class="curves">${drawCurves(snapshot)}</div>

@@ -20,6 +20,8 @@ export interface ReportSnapshot {
   readonly name: string;
   readonly state: "training" | "finished" | "stopped" | "failed";
   readonly failure?: string;
+  /** Absent in the pages of 0.2. */
+  readonly warnings?: readonly string[];
   /** Unix time. */
   readonly writtenMs: number;
   readonly hardware: string;

@@ -176,7 +176,7 @@ export class CheckpointManager {
     await this.flush();
     for (const { name } of network.tables)
       events.emit({ event: "table", name, shards: await updater.tables.usage(name) });
-    for (const message of validation?.notes ?? []) events.note(message);
+    for (const message of validation?.warnings ?? []) events.warn(message);
     await phases.during("checkpoint", async () => {
       await updater.apply();
       await this.#averaged?.apply(position.pass);

@@ -79,7 +79,7 @@ export class ModelState {
       const given = initial.tensors?.tensors.get(name)?.shape[0] ?? 0;
       const held = await countRows(tables, name);
       if (held < given)
-        this.replica.events.note(`${name} has room for only ${held} of the ${given} rows in ${initial.file}`);
+        this.replica.events.warn(`${name} has room for only ${held} of the ${given} rows in ${initial.file}`);
     }
   }
 

@@ -63,7 +63,7 @@ export class TrainerProcess {
       ? { ...asked, out: { ...out, reuse: "resume" }, init: undefined }
       : asked;
     if (folder && generation > 0 && request.out!.reuse !== "resume")
-      events.note(`${folder.path} has no checkpoint of this job, so it starts from the beginning`);
+      events.warn(`${folder.path} has no checkpoint of this job, so it starts from the beginning`);
     // A checkpoint is read under the lock, so that no other run can replace it meanwhile.
     if (folder) await this.#lockFolder(folder, request, isRecovery, recoveries);
     else this.#setLock(undefined);
@@ -94,8 +94,10 @@ export class TrainerProcess {
 
       for (const message of preparation.notes) events.note(message);
       const listed = folder ? `, listed in ${folder.badRowsFile}` : "";
-      if (data.badRows.length > 0)
-        events.note(`Bad rows skipped: ${data.badRows.length}${listed}. The first: ${data.badRows[0]}`);
+      if (data.badRows.length > 0) {
+        events.warn(`Bad rows skipped: ${data.badRows.length}${listed}`);
+        events.note(`The first: ${data.badRows[0]}`);
+      }
       const runId = initial.run ?? this.runId ?? randomUUID();
       if (folder) this.runId = runId;
       const source = { ...initial, seed: job.train.seed };

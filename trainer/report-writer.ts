@@ -111,7 +111,7 @@ export class ReportWriter {
   }
 
   #snapshot(): ReportSnapshot {
-    const { job, network, phases } = this.replica;
+    const { job, network, phases, request, events } = this.replica;
     const { position, plan } = this.steps;
     this.#heads = this.#summarizeDecisions?.() ?? this.#heads;
     this.#summarizeDecisions = undefined;
@@ -121,6 +121,7 @@ export class ReportWriter {
       name: basename(resolve(this.folder.path)),
       state: "training",
       ...this.ending,
+      warnings: [...new Set([...(request.launcher?.warnings ?? []), ...events.warnings])],
       writtenMs: Date.now(),
       hardware: this.#hardware,
       trainers: job.cluster.trainers,

@@ -50,6 +50,8 @@ export interface RunRequest {
 export interface LauncherContext {
   /** The job's recoveries so far. */
   readonly recoveries?: number;
+  /** The run's warnings so far, for its report. */
+  readonly warnings?: readonly string[];
   readonly runId: string;
   /** The digests of the job's formulas when the run started. */
   readonly formulas: Record<string, string>;

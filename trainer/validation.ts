@@ -107,8 +107,8 @@ export class Validation {
     return scores;
   }
 
-  /** Notes for the user, when training ends. */
-  get notes(): string[] {
+  /** Warnings for the user, when training ends. */
+  get warnings(): string[] {
     const criterion = criterionOf(this.job);
     return criterion === undefined || this.best
       ? []

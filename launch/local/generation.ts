@@ -72,7 +72,12 @@ export async function runGeneration(
       };
       const shared = {
         job: undefined,
-        launcher: { ...launcher, recoveries, data: data && { ...data, fd: INHERITED_FD } },
+        launcher: {
+          ...launcher,
+          recoveries,
+          warnings: [...events.warnings],
+          data: data && { ...data, fd: INHERITED_FD },
+        },
       };
       trainer.send({
         kind: "train",

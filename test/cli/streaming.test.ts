@@ -1,7 +1,8 @@
 // Whole runs on data that streams, or that has bad rows.
 import { readFileSync } from "node:fs";
-import { expect, test } from "vitest";
-import { parseOverride } from "../../dist/job/index.js";
+import { expect, test, vi } from "vitest";
+import { RunDisplay } from "../../dist/cli/progress.js";
+import { parseOverride, type RunEvent } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import { Workspace } from "../support/cli.js";
 import { areIdentical, factsOf, HEART_JOB, heartFiles, resumesAsUnbroken, trainHere } from "../support/runs.js";
@@ -35,7 +36,21 @@ test("bad rows are listed in the run's folder, and the launcher's trainers get t
   );
   await trainHere(work, "clean", { set: ["cluster.slices=2"] });
   await run.succeeds();
-  await run.event("note", ({ message }) => /^Bad rows skipped: 2, listed in .*bad-rows.txt/.test(message));
+  const warning = await run.event("note", ({ level }) => level === "warning");
+  expect(warning.message).toMatch(/^Bad rows skipped: 2, listed in .*bad-rows.txt$/);
+  await run.event("note", ({ message }) => /^The first: .*"1:x"/.test(message));
+  const report = readFileSync(work.path("dirty-run", "report.html"), "utf8");
+  expect(report).toContain(`<p class="alert">Warning: ${warning.message}</p>`);
+  expect(report).not.toContain("1:x");
+
+  const display = await RunDisplay.open();
+  const log = vi.spyOn(console, "log").mockImplementation(() => {});
+  for (const event of run.events) display.show(event as RunEvent);
+  const printed = log.mock.calls.flat();
+  log.mockRestore();
+  expect(printed.filter((line) => line.startsWith("Warning"))).toEqual(Array(2).fill(`Warning: ${warning.message}`));
+  expect(printed.at(-1)).toBe(`Warning: ${warning.message}`);
+
   await run.event("note", ({ message }) => message.startsWith("The training data streams"));
   expect(readFileSync(work.path("dirty-run", "bad-rows.txt"), "utf8")).toMatch(
     /^.*dirty, line 1, column "features": .*"1:x"\n.*dirty, line 272, column "label": .*"oops"\n$/,
