@@ -7,7 +7,7 @@ import { basename, join, relative, sep } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { UsageError } from "../../files/index.js";
 import type { FileOptions } from "../formats/index.js";
-import { matchesOf, resolveFiles } from "../io/paths.js";
+import { findMatches, resolveFiles } from "../io/paths.js";
 
 const DEFAULT_SETTLE_SECONDS = 2;
 /** A file that looks cut short is waited for this many times as long. */
@@ -20,11 +20,11 @@ export const COMPRESSED = /\.(gz|zip|zst)$/i;
 
 export interface WatchedFile {
   readonly path: string;
-  /** Its path from `data.dir`, with forward slashes. */
+  /** The file's path from `data.dir`, with forward slashes. */
   readonly name: string;
-  /** It stays the same when the file is renamed, and another file may have it once this is deleted. */
+  /** The inode stays the same when the file is renamed, and another file may have it once this one is deleted. */
   readonly inode: string;
-  /** It changes with the file's contents, name or permissions. */
+  /** The version changes with the file's contents, name or permissions. */
   readonly version: string;
   readonly bytes: number;
   /** For how long it has been as it is, at least. */
@@ -46,7 +46,7 @@ export class FileWatcher {
   async list(): Promise<WatchedFile[]> {
     const files = new Map<string, WatchedFile>();
     for (const pattern of resolveFiles(this.data.dir, this.data.train) as string[]) {
-      const matches = await matchesOf(pattern);
+      const matches = await findMatches(pattern);
       if (!matches && (await stat(pattern).catch(() => undefined))?.isDirectory())
         throw new UsageError(`${pattern}: expected a pattern of files, such as ${join(pattern, "*")}, found a folder`);
       const found = await Promise.all((matches ?? [pattern]).map((path) => this.look(path)));
@@ -75,7 +75,7 @@ export class FileWatcher {
     };
   }
 
-  /** Those of `files` that seem complete, and are not empty. */
+  /** Returns the `files` that seem complete, and are not empty. */
   async settled(files: readonly WatchedFile[]): Promise<WatchedFile[]> {
     const still: WatchedFile[] = [];
     for (const file of files.filter(({ bytes }) => bytes > 0))

@@ -21,7 +21,7 @@ import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
 
-/** An upload, in recoveryState, of one slice's dense gradient. */
+/** An upload, in progress, of one slice's dense gradient. */
 export interface Push {
   /** Sends one of the layout's buckets, which must be finished. They come in order. */
   offer(bucket: number): void;
@@ -140,13 +140,8 @@ export class RemoteParameters {
     return Promise.all(gradients.map(({ table, sumOrder, gradient }) => this.tables.push(table, sumOrder, gradient)));
   }
 
-  async finishBatch({ recoveryState, ...request }: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
-    const replies = await Promise.all(
-      this.#shards.map(({ server }, i) =>
-        server.call("FinishBatch", { ...request, recoveryState: i === 0 ? recoveryState : undefined }),
-      ),
-    );
-    this.client.busyMs = replies.map(({ busyMs }) => busyMs);
+  async finishBatch(request: Omit<SentFinishBatchRequest, "header">): Promise<GradientNorms> {
+    const replies = await this.client.finishBatch(request);
     const { action, isDiscarded } = replies[0];
     const tableSums = replies.map((reply) => reply.tableSquares);
     return {
@@ -161,7 +156,7 @@ export class RemoteParameters {
 
   /** Moves the servers on to `step`, and takes their weights unless the request omits them. */
   pull(request: PullOptions = {}, step = this.client.step): Promise<StepOutcome> {
-    this.client.step = step;
+    this.client.advanceTo(step);
     return this.#pull(request, step);
   }
 

@@ -4,7 +4,7 @@ import type * as core from "kubernetes-types/core/v1.js";
 import type { Credentials } from "../credentials.js";
 
 /** Where a launch's objects go, and what their pods run. */
-export interface Placement {
+export interface LaunchTarget {
   readonly name: string;
   readonly image: string;
   readonly pullSecret?: string;
@@ -64,8 +64,8 @@ export function secretOf(
   return { apiVersion: "v1", kind: "Secret", metadata, immutable: true, data: Object.fromEntries(data) };
 }
 
-/** It meets the `restricted` Pod Security Standard. */
-export function podSpec({ image, pullSecret }: Placement, pod: Pod): core.PodSpec {
+/** A pod's spec that meets the `restricted` Pod Security Standard. */
+export function podSpec({ image, pullSecret }: LaunchTarget, pod: Pod): core.PodSpec {
   const volumes = Object.keys(pod.volumes) as (keyof Volumes)[];
   const container: core.Container = {
     name: pod.name,
