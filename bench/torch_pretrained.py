@@ -20,12 +20,13 @@ import transformers
 from torch_step import median_ms, raise_clock
 
 
-def save(folder, sizes):
+def save(folder, sizes, device):
     """The word wN is the token N, so a text has as many tokens as words."""
     torch.manual_seed(0)
     bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes["bert"]["config"]))
     config = transformers.LlamaConfig(**sizes["lora"]["config"], bos_token_id=None, eos_token_id=0)
-    llama = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    with torch.device(device):
+        llama = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     for name, model in [("bert", bert), ("llama", llama)]:
         model.save_pretrained(folder / name)
         words = {f"w{number}": number for number in range(model.config.vocab_size)}
@@ -104,7 +105,7 @@ def measure(case, folder, size, device, mode):
 if __name__ == "__main__":
     device, case, folder, sizes, *mode = sys.argv[1:]
     if case == "save":
-        save(Path(folder), json.loads(sizes))
+        save(Path(folder), json.loads(sizes), device)
         print(json.dumps({"transformers": transformers.__version__, "peft": peft.__version__}))
     else:
         print(json.dumps(measure(case, Path(folder), json.loads(sizes)[case], device, *mode)))

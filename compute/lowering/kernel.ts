@@ -49,6 +49,8 @@ export interface MapKernel extends Elements {
 export interface ReduceKernel extends Elements {
   readonly kind: "reduce";
   readonly depth: number;
+  /** Whether it runs in the workgroups of the matmul before it, each on the tile that it has just stored. */
+  readonly followsMatmul?: boolean;
 }
 
 /** Element (r, k) lies at start(time, batch) + row(r) + depth(k): true of any mix of reshapes, transposes and windows. */
@@ -131,11 +133,16 @@ export interface Target {
    * fastest first. `operandSize` counts the values that must first be split.
    */
   emulatedDepths(shape: MatmulShape, operandSize: number): number[];
+  /** Whether a matmul's tiles are all whole, and are whole runs of this many rows, which their workgroups can reduce. */
+  tilesHoldRuns(matmul: MatmulKernel, rows: number): boolean;
   /** The numbers of groups with which a loop's kernels would be faster as one launch, the fastest first. */
   persistentGroupCounts(body: readonly Kernel[]): number[];
   /** Roughly how much of a reduction's depth one part should take. */
   reductionChunk(size: number, depth: number): number;
 }
+
+export const followsMatmul = (kernel?: Kernel): kernel is ReduceKernel =>
+  kernel?.kind === "reduce" && kernel.followsMatmul === true;
 
 export const valuesOf = (stores: readonly Store[]): Expression[] => stores.map((store) => store.value);
 

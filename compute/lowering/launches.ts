@@ -3,10 +3,13 @@
 import { range } from "../arithmetic.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength } from "./expression.js";
-import { type Kernel, readsOf, type Store, storesTo, type Target } from "./kernel.js";
+import { followsMatmul, type Kernel, readsOf, type Store, storesTo, type Target } from "./kernel.js";
 import { overlap, type Region, regionOf } from "./region.js";
 
-/** Kernels that are started together. They all belong to one loop, or to none. Only a persistent loop's depend on one another. */
+/**
+ * Kernels that are started together. They all belong to one loop, or to none. They are independent, unless they are a
+ * persistent loop's, or a matmul and the reduction that follows it.
+ */
 export type Launch = readonly Kernel[];
 
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
@@ -24,9 +27,9 @@ interface Footprint {
 export function groupLaunches(kernels: readonly Kernel[], target: Target): Launch[] {
   const launches: Footprint[][] = [];
   const kernelsOf = (launch: readonly Footprint[]): Kernel[] => launch.map(({ kernel }) => kernel);
-  for (const next of kernels.map(footprintOf)) {
+  for (const [i, next] of kernels.map(footprintOf).entries()) {
     const { loop } = next.kernel;
-    if (loop?.persistentGroups && launches.at(-1)?.[0].kernel.loop === loop) {
+    if (followsMatmul(next.kernel) || (loop?.persistentGroups && launches.at(-1)?.[0].kernel.loop === loop)) {
       launches.at(-1)!.push(next);
       continue;
     }
@@ -38,7 +41,7 @@ export function groupLaunches(kernels: readonly Kernel[], target: Target): Launc
     const existing = open.find(
       (launch) => launch[0].kernel.loop === loop && target.canShare(kernelsOf([...launch, next])),
     );
-    if (existing) existing.push(next);
+    if (existing && !followsMatmul(kernels[i + 1])) existing.push(next);
     else launches.push([next]);
   }
   return launches.map(kernelsOf);

@@ -13,6 +13,7 @@ import { persistent } from "./persistence.js";
 import { placeInMemory } from "./placement.js";
 import { recomputeIdle } from "./recomputation.js";
 import { rotated } from "./rotation.js";
+import { reduceInTiles } from "./tile-reductions.js";
 import { Translation } from "./translation.js";
 
 /**
@@ -32,7 +33,10 @@ export function lower(assignments: readonly Assignment[], target: Target, precis
   const kernels = recomputeIdle(fuse(translation.kernels, target), target).map((kernel) =>
     coarsenStencil(kernel, target),
   );
-  return groupLaunches(target.isLaunchBound ? withFewerLaunches(kernels, target) : kernels, target);
+  return groupLaunches(
+    target.isLaunchBound ? withFewerLaunches(reduceInTiles(kernels, target), target) : kernels,
+    target,
+  );
 }
 
 /** Makes each loop one launch if it can, or else rotates it. */

@@ -35,6 +35,7 @@ export const TARGET: Target = {
   canShare: () => false,
   matmulChunk,
   emulatedDepths: () => [],
+  tilesHoldRuns: () => false,
   persistentGroupCounts: () => [],
   reductionChunk,
 };

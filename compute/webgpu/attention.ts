@@ -61,7 +61,7 @@ export function attentionCode(
   const [weights] = multiplier(shader, resultsOf(byRows)).operands;
   const [{ threads, setUp }] = scores;
   const square = new Square(shader, kernel, weights, threads);
-  const finish = epilogue(shader, resultsOf(byRows), tile, Math.max(1, results.length) * batch);
+  const { finish } = epilogue(shader, resultsOf(byRows), tile, Math.max(1, results.length) * batch);
 
   // The workgroup's own rows are the left operand at every square.
   const held = scores.map((how, score) => (k <= side ? how.holdLeft?.(`left${score}_`) : undefined));

@@ -24,14 +24,25 @@ export const THREADS = 256;
 /** Below this many values, a kernel gains more from having many threads than from wide loads. */
 const VECTOR_SIZE = { map: 1 << 14, reduce: 1 << 19 };
 
-/** The one workgroup that runs all of a kernel, in a persistent loop, and what the loop has bound. */
-export interface LoneWorkgroup {
+export interface Workgroup {
   readonly threads: number;
-  readonly bindings: Bindings;
+  /** Set if one workgroup runs all of the kernel, in a persistent loop or after a matmul's tile. */
+  readonly lone?: {
+    /** What it has bound already. */
+    readonly bindings: Bindings;
+    /** Whether wide loads pay however few values there are, since other workgroups fill the device. */
+    readonly isWide?: boolean;
+  };
 }
 
-export function mapCode(shader: ShaderBuilder, kernel: MapKernel, lone?: LoneWorkgroup): KernelCode {
-  const threads = lone?.threads ?? THREADS;
+/** The lone workgroup stands in for each of the kernel's in turn. */
+export const inOneWorkgroup = (shader: ShaderBuilder, code: KernelCode): string =>
+  `for (var turn = 0u; turn < ${code.workgroups}u; turn++) {
+${shader.defineKernel(code)}(turn, thread, zero);
+workgroupBarrier();
+}`;
+
+export function mapCode(shader: ShaderBuilder, kernel: MapKernel, { threads, lone }: Workgroup): KernelCode {
   const width = kernel.size >= VECTOR_SIZE.map && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const count = kernel.size / width;
   const lanes = lanesAt(kernel.stores, Index.axis("item", count).times(width), width);
@@ -63,27 +74,43 @@ function inFours(stores: readonly Store[], depth: number): Store[] {
 const depthRun = ({ stores, depth }: ReduceKernel): number =>
   partsOf(reductionsOf(stores)).reduce((run, part) => ("index" in part ? part.index.runAlong(DEPTH, run) : run), depth);
 
+interface ReductionLayout {
+  readonly alongMemory: boolean;
+  /** A thread takes `width` neighbouring elements, which make an item, or `stride` neighbouring steps of one. */
+  readonly width: number;
+  readonly stride: number;
+  readonly threadsPerOutput: number;
+}
+
 /**
- * Several threads stride along each item's depth, then add up in a tree. Neighbours read neighbouring memory, four
- * values at a time if they can: four steps of one element, or one step of four. A sum along memory has an order that
- * follows from its depth alone, so a block's norm is the same in a shard of any size.
+ * Neighbouring threads read neighbouring memory, four values at a time if they can. The layout fixes the order of a sum,
+ * so it does not depend on which launch the kernel shares. Along memory it follows from the depth alone, so a block's norm
+ * is the same in a shard of any size.
  */
-export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel, lone?: LoneWorkgroup): KernelCode {
-  const threads = lone?.threads ?? THREADS;
+export function layoutOf(kernel: ReduceKernel, { threads, lone }: Workgroup = { threads: THREADS }): ReductionLayout {
   const alongMemory = reducesAlongMemory(kernel);
   const isWide =
-    kernel.size * kernel.depth >= VECTOR_SIZE.reduce && 4 * reductionsOf(kernel.stores).length <= MAX_TOTALS;
+    (lone?.isWide ?? kernel.size * kernel.depth >= VECTOR_SIZE.reduce) &&
+    4 * reductionsOf(kernel.stores).length <= MAX_TOTALS;
   const width = !alongMemory && isWide && elementRun(kernel) % 4 === 0 ? 4 : 1;
   const stride = (alongMemory || (lone && width === 1)) && depthRun(kernel) % 4 === 0 ? 4 : 1;
+  const count = kernel.size / width;
+  // A lone workgroup takes as many items at once as it can, since each turn waits for memory anew.
+  const neighbours = alongMemory ? 1 : count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : count >= 1 << 9 ? 8 : 2;
+  const fewestItems = Math.min(lone ? threads : neighbours, nextPowerOfTwo(count));
+  const mostThreads = (lone ? threads : THREADS) / fewestItems;
+  const threadsPerOutput = Math.min(mostThreads, nextPowerOfTwo(ceilDiv(kernel.depth / stride, 4)));
+  return { alongMemory, width, stride, threadsPerOutput };
+}
+
+/** Several threads stride along each item's depth, then add up in a tree. */
+export function reduceCode(shader: ShaderBuilder, kernel: ReduceKernel, workgroup: Workgroup): KernelCode {
+  const { threads, lone } = workgroup;
+  const { alongMemory, width, stride, threadsPerOutput } = layoutOf(kernel, workgroup);
   const count = kernel.size / width;
   const depth = kernel.depth / stride;
   const stores = stride === 4 ? inFours(kernel.stores, kernel.depth) : kernel.stores;
   const lanes = lanesAt(stores, Index.axis("item", count).times(width), width);
-
-  // A lone workgroup takes as many items at once as it can, since each turn waits for memory anew.
-  const neighbours = alongMemory ? 1 : count >= 1 << 14 ? 32 : count >= 1 << 11 ? 16 : 8;
-  const fewestItems = Math.min(lone ? threads : neighbours, nextPowerOfTwo(count));
-  const threadsPerOutput = Math.min(threads / fewestItems, nextPowerOfTwo(ceilDiv(depth, 4)));
   const items = threads / threadsPerOutput;
   const [member, place, neighbour] = alongMemory
     ? [`thread % ${threadsPerOutput}u`, `thread / ${threadsPerOutput}u`, 1]

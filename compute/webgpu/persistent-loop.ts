@@ -4,7 +4,7 @@ import { ceilDiv, nextPowerOfTwo } from "../arithmetic.js";
 import type { Buffer } from "../lowering/expression.js";
 import { BATCH, buffersOf, type Kernel, reductionsOf, TIME } from "../lowering/kernel.js";
 import { oneGroupOf } from "../lowering/persistence.js";
-import { mapCode, reduceCode } from "./elementwise.js";
+import { inOneWorkgroup, mapCode, reduceCode } from "./elementwise.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { bindForAll } from "./wgsl.js";
 
@@ -34,18 +34,11 @@ export function persistentLoopCode(shader: ShaderBuilder, body: readonly Kernel[
   const kernels = body.map((kernel) => oneGroupOf(kernel, persistentGroups!));
   const useful = kernels.map((kernel) => kernel.size * ceilDiv("depth" in kernel ? kernel.depth : 1, TERMS_PER_THREAD));
   const threads = Math.min(maxThreads, nextPowerOfTwo(Math.max(FEWEST_THREADS, ...useful)));
-  const workgroup = { threads, bindings: bindForAll(shader, writtenBy(body)) };
+  const workgroup = { threads, lone: { bindings: bindForAll(shader, writtenBy(body)) } };
   const codes = kernels.map((kernel) =>
     kernel.kind === "map" ? mapCode(shader, kernel, workgroup) : reduceCode(shader, kernel, workgroup),
   );
-  // The one workgroup stands in for each of the kernel's in turn.
-  const calls = codes.map(
-    (code) => `for (var turn = 0u; turn < ${code.workgroups}u; turn++) {
-${shader.defineKernel(code)}(turn, thread, zero);
-workgroupBarrier();
-}
-storageBarrier();`,
-  );
+  const calls = codes.map((code) => `${inOneWorkgroup(shader, code)}\nstorageBarrier();`);
   return {
     workgroups: persistentGroups!,
     threads,

@@ -2,13 +2,21 @@
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
 import { ceilDiv, divisorsOf, gcd, minBy, range, roundUp, sumOf } from "../arithmetic.js";
-import { bindingsOf, MAX_TOTALS, TERMS } from "../lowering/kernel.js";
-import type { Kernel, MatmulShape, Precision, Target } from "../lowering/kernel.js";
+import { bindingsOf, followsMatmul, MAX_TOTALS, TERMS } from "../lowering/kernel.js";
+import type {
+  AttentionKernel,
+  Kernel,
+  MatmulKernel,
+  MatmulShape,
+  Precision,
+  ReduceKernel,
+  Target,
+} from "../lowering/kernel.js";
 import type { Launch } from "../lowering/launches.js";
 import { summarize } from "../lowering/summary.js";
 import type { FoundAdapter, SubgroupMatrices } from "./adapter.js";
 import { attentionCode, scoresScratch } from "./attention.js";
-import { mapCode, reduceCode, reductionChunk, THREADS } from "./elementwise.js";
+import { layoutOf, mapCode, reduceCode, reductionChunk, THREADS, type Workgroup } from "./elementwise.js";
 import { multiplyInRegisters, registerNeeds, type RegisterTile } from "./matmul.js";
 import { bindingsOfLoop, persistentLoopCode, valuesInStep } from "./persistent-loop.js";
 import type { Rounding } from "./rounding.js";
@@ -49,6 +57,9 @@ const PART_COUNTS = [
   1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512,
 ];
 
+const isTiled = (kernel: Kernel): kernel is MatmulKernel | AttentionKernel =>
+  kernel.kind === "matmul" || kernel.kind === "attention";
+
 /** A large kernel shares its launch only with small maps and reductions, which take no registers from its threads. */
 function isLarge(kernel: Kernel): boolean {
   const { flops, bytes } = summarize([kernel]);
@@ -83,7 +94,7 @@ type Limits = Pick<
 
 export class Schedule implements Target {
   readonly isLaunchBound = true;
-  readonly opsPerStore = 48;
+  readonly opsPerStore = 80;
   readonly minRecomputedBytes = 1 << 23;
   readonly maxMatmulSize = 1 << 27;
   readonly stencilPixels = [4, 2];
@@ -151,6 +162,11 @@ export class Schedule implements Target {
       .map(({ chunk }) => chunk);
   }
 
+  tilesHoldRuns(matmul: MatmulKernel, run: number): boolean {
+    const { rows, columns } = this.#tileOf(matmul);
+    return rows % run === 0 && matmul.m % rows === 0 && matmul.n % columns === 0;
+  }
+
   persistentGroupCounts(body: readonly Kernel[]): number[] {
     const values = sumOf(body.map(valuesInStep));
     const { step, loop } = MAX_PERSISTENT_VALUES;
@@ -166,11 +182,17 @@ export class Schedule implements Target {
 
   canShare(kernels: readonly Kernel[]): boolean {
     const [large, ...others] = kernels.filter(isLarge);
+    const threads = this.#threadsOf(kernels);
+    const suitsThreads = (kernel: Kernel): boolean =>
+      kernel.kind === "reduce"
+        ? threads % layoutOf(kernel).threadsPerOutput === 0
+        : !isTiled(kernel) || this.#tileOf(kernel).threads === threads;
     return (
-      new Set(kernels.map((kernel) => this.#choose(kernel).threads)).size === 1 &&
+      !kernels.some(followsMatmul) &&
+      kernels.every(suitsThreads) &&
       kernels.reduce((count, kernel) => count + bindingsOf(kernel), 0) <= this.maxBuffersPerKernel &&
       others.length === 0 &&
-      (!large || kernels.every((kernel) => kernel === large || !this.#choose(kernel).isTiled))
+      (!large || kernels.every((kernel) => kernel === large || !isTiled(kernel)))
     );
   }
 
@@ -179,36 +201,35 @@ export class Schedule implements Target {
     const shader = new ShaderBuilder(this.rounding);
     if (launch[0].loop?.persistentGroups)
       return shader.build([persistentLoopCode(shader, launch, this.#maxLoopThreads)]);
-    const choices = launch.map((kernel) => this.#choose(kernel)).sort((a, b) => Number(b.isTiled) - Number(a.isTiled));
-    return shader.build(choices.map(({ generate }) => generate(shader)));
+    const workgroup = { threads: this.#threadsOf(launch) };
+    const follower = launch.find(followsMatmul);
+    const kernels = launch
+      .filter((kernel) => kernel !== follower)
+      .sort((a, b) => Number(isTiled(b)) - Number(isTiled(a)));
+    return shader.build(kernels.map((kernel) => this.#generate(shader, kernel, workgroup, follower)));
   }
 
   #microseconds(shape: MatmulShape, precision: Precision, chunk: number): number {
     return Math.min(...this.tiles[precision].map((tile) => microseconds(shape, tile, chunk)));
   }
 
-  #choose(kernel: Kernel): { threads: number; isTiled: boolean; generate: (shader: ShaderBuilder) => KernelCode } {
-    switch (kernel.kind) {
-      case "map":
-        return { threads: THREADS, isTiled: false, generate: (shader) => mapCode(shader, kernel) };
-      case "reduce":
-        return { threads: THREADS, isTiled: false, generate: (shader) => reduceCode(shader, kernel) };
-      case "matmul": {
-        const tile = minBy(this.tiles[kernel.precision], (one) => microseconds(kernel, one, kernel.chunk));
-        return {
-          threads: tile.threads,
-          isTiled: true,
-          generate: (shader) => tiledMatmulCode(shader, kernel, tile, tile.multiplier(shader, kernel)),
-        };
-      }
-      case "attention": {
-        const tile = this.#attentionTiles[kernel.precision]!;
-        return {
-          threads: tile.threads,
-          isTiled: true,
-          generate: (shader) => attentionCode(shader, kernel, tile, tile.multiplier),
-        };
-      }
-    }
+  #tileOf(kernel: MatmulKernel | AttentionKernel): Candidate {
+    if (kernel.kind === "attention") return this.#attentionTiles[kernel.precision]!;
+    return minBy(this.tiles[kernel.precision], (tile) => microseconds(kernel, tile, kernel.chunk));
+  }
+
+  /** Maps and reductions take the workgroups of a tile whose launch they share. */
+  #threadsOf(kernels: readonly Kernel[]): number {
+    const tiled = kernels.find(isTiled);
+    return tiled ? this.#tileOf(tiled).threads : THREADS;
+  }
+
+  #generate(shader: ShaderBuilder, kernel: Kernel, workgroup: Workgroup, follower?: ReduceKernel): KernelCode {
+    if (kernel.kind === "map") return mapCode(shader, kernel, workgroup);
+    if (kernel.kind === "reduce") return reduceCode(shader, kernel, workgroup);
+    const tile = this.#tileOf(kernel);
+    return kernel.kind === "matmul"
+      ? tiledMatmulCode(shader, kernel, tile, tile.multiplier(shader, kernel), follower)
+      : attentionCode(shader, kernel, tile, tile.multiplier);
   }
 }

@@ -4,10 +4,12 @@
 import { ceilDiv, lines, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import type { Expression } from "../lowering/expression.js";
-import { BATCH, mapStores, type MatmulKernel } from "../lowering/kernel.js";
+import { BATCH, mapStores, type MatmulKernel, type ReduceKernel } from "../lowering/kernel.js";
+import { oneTileOf } from "../lowering/tile-reductions.js";
+import { inOneWorkgroup, reduceCode } from "./elementwise.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { OperandTile } from "./operand-tile.js";
-import { bindStores, Block, lanesAt } from "./wgsl.js";
+import { type Bindings, bindStores, Block, lanesAt } from "./wgsl.js";
 
 /** The part of the matmul that one workgroup computes, and how much depth it stages at a time. */
 export interface Tile {
@@ -145,6 +147,7 @@ export function tiledMatmulCode(
   kernel: MatmulKernel,
   tile: Tile,
   how: Multiplication,
+  follower?: ReduceKernel,
 ): KernelCode {
   const { batch, m, n, k, chunk } = kernel;
   const down = ceilDiv(m, tile.rows);
@@ -154,6 +157,15 @@ export function tiledMatmulCode(
   const b = operandTransfer(shader, how, 1);
   const sizes = operandSizes(how);
   const fetch = (depth: string): string => `${a.fetch("firstRow", depth)}\n${b.fetch("firstColumn", depth)}`;
+
+  const { finish, bindings } = epilogue(shader, kernel, tile, parts * batch);
+  const workgroup = { threads: how.threads, lone: { bindings, isWide: true } };
+  const reduction = follower && reduceCode(shader, oneTileOf(follower, n, tile), workgroup);
+  const reduceTile =
+    reduction &&
+    `storageBarrier(); workgroupBarrier();
+${BATCH} = firstRow / ${tile.rows}u * ${across}u + firstColumn / ${tile.columns}u;
+${inOneWorkgroup(shader, reduction)}`;
 
   // Every part takes the same number of turns: a loop whose bounds are constants ran 1.4 times as fast on an H200.
   const lastDepth = roundUp(chunk, tile.depth) - tile.depth;
@@ -177,13 +189,19 @@ ${lastDepth > 0 ? fetch(`min(depth + ${tile.depth}u, ${lastDepth}u)`) : ""}
 ${how.accumulate}
 workgroupBarrier();
 }
-${how.storeTile(epilogue(shader, kernel, tile, parts * batch))}`;
-  const scratch = Math.max(sizes[0] + sizes[1], how.storeScratch);
+${how.storeTile(finish)}
+${reduceTile ?? ""}`;
+  const scratch = Math.max(sizes[0] + sizes[1], how.storeScratch, reduction?.scratch ?? 0);
   return { workgroups: parts * batch * down * across, threads: how.threads, scratch, body };
 }
 
 /** The kernel's elements are `planes` of m rows: one for each part of each matmul. */
-export function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile, planes: number): StoreQuad {
+export function epilogue(
+  shader: ShaderBuilder,
+  kernel: MatmulKernel,
+  tile: Tile,
+  planes: number,
+): { finish: StoreQuad; bindings: Bindings } {
   const { m, n, stores, isCoarsened } = kernel;
   // One call stores four columns, as four elements or as one that is coarsened, unless the rows are not whole fours.
   const columns = n % 4 === 0 ? 4 : 1;
@@ -195,13 +213,16 @@ export function epilogue(shader: ShaderBuilder, kernel: MatmulKernel, tile: Tile
     mapStores(lane, (leaf) => (leaf.kind === "matmul" ? { column, ...leaf } : leaf)),
   );
   const valueOf = (matmul: Expression): string => `values[lane + ${"column" in matmul ? matmul.column : 0}u]`;
-  const block = new Block(bindStores(shader, kernel, [lanes]), valueOf);
+  const bindings = bindStores(shader, kernel, [lanes]);
+  const block = new Block(bindings, valueOf);
   block.store(lanes);
   const store = shader.define(`(row: u32, item: u32, lane: u32, values: vec4f) {\n${block.toString()}\n}`);
   const guard = n % tile.columns === 0 ? "" : `if (column + lane < ${n}u)`;
-  const finish = shader.define(`(zero: u32, plane: u32, row: u32, column: u32, values: vec4f) {
+  const storeQuad = shader.define(`(zero: u32, plane: u32, row: u32, column: u32, values: vec4f) {
 ${m % tile.rows === 0 ? "" : `if (row >= ${m}u) { return; }`}
 ${repeat("lane", 4 / columns, tile, `${guard} { ${store}(plane * ${m}u + row, column / ${columns}u + lane, lane, values); }`)}
 }`);
-  return (row, column, values) => `${finish}(zero, plane, firstRow + ${row}, firstColumn + ${column}, ${values});`;
+  const finish: StoreQuad = (row, column, values) =>
+    `${storeQuad}(zero, plane, firstRow + ${row}, firstColumn + ${column}, ${values});`;
+  return { finish, bindings };
 }

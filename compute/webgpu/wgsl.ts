@@ -226,7 +226,8 @@ for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toS
     const skipped = lookup ? ` + ${row} * ${lookup.stride / width}u` : "";
     const entry = this.#name(`${name}[${this.index(index.plus(shift).div(width))}${skipped}]`);
     if (buffer.storage === "u8") return `f32((${entry} >> (8u * ${this.index(index.mod(4))})) & 255u)`;
-    const element = width === 1 ? entry : `${entry}[${index.mod(width).offset}]`;
+    const lane = index.mod(width);
+    const element = width === 1 ? entry : `${entry}[${lane.isConstant ? lane.offset : this.index(lane)}]`;
     return buffer.storage === "f16" ? `f32(${element})` : element;
   }
 }

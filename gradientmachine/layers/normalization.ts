@@ -11,7 +11,8 @@ const epsilon = z.number().positive().default(1e-5).describe("Added to the varia
 /** Up to this many values of a channel are one run. More are cut into runs that stay in a cache between two passes. */
 const ONE_RUN = 1024;
 const SHORTEST_RUN = 32;
-const LONGEST_RUN = 256;
+/** The rows of a GPU's matmul tile, so that a convolution's epilogue can take the statistics of its runs. */
+const LONGEST_RUN = 128;
 
 /**
  * Each channel's mean and variance over the `samples` places that are valid. Every run is centred on its own mean, and

@@ -12,6 +12,8 @@ interface CellInputs {
   /** All gates' parts from the input and from the first state, which is the output: [tokens, gates · size]. */
   readonly fromInput: t.Tensor;
   readonly fromState: t.Tensor;
+  /** Their sum. */
+  readonly total: t.Tensor;
   /** Cuts one of those into its gates. These and the states are [tokens, size]. */
   readonly gatesOf: (all: t.Tensor) => t.Tensor[];
   readonly states: readonly t.Tensor[];
@@ -31,14 +33,14 @@ const peepholes = z.boolean().default(false).describe("Lets the gates see the ce
 const rnnCell = (options: { nonlinearity: "tanh" | "relu" }): Cell => ({
   gates: 1,
   states: 1,
-  advance: ({ fromInput, fromState }) => [activations[options.nonlinearity](t.add(fromInput, fromState))],
+  advance: ({ total }) => [activations[options.nonlinearity](total)],
 });
 
 const lstmCell = (options: { peepholes: boolean }): Cell => ({
   gates: 4,
   states: 2,
-  advance({ fromInput, fromState, gatesOf, states: [, cell], vector }) {
-    const [input, forget, candidate, output] = gatesOf(t.add(fromInput, fromState));
+  advance({ total, gatesOf, states: [, cell], vector }) {
+    const [input, forget, candidate, output] = gatesOf(total);
     const open = (gate: t.Tensor, seen: t.Tensor, name: string): t.Tensor =>
       t.sigmoid(options.peepholes ? t.add(gate, t.mul(seen, vector(name))) : gate);
     const kept = t.mul(open(forget, cell, "weight_cf"), cell);
@@ -57,6 +59,16 @@ const gruCell: Cell = {
     return [t.add(candidate, t.mul(update, t.sub(state, candidate)))];
   },
 };
+
+/**
+ * The input's part of all steps, the sum and its gradient are the largest tensors of a recurrence, so they are kept in
+ * 16 bits. Backward computes the gates again from the sum. The states stay in f32.
+ */
+function sumInF16(fromInput: t.Tensor, fromState: t.Tensor): t.Tensor {
+  // The sum's gradient is rounded already, so both terms can share one copy of it.
+  const rounded = t.withGradient(t.contiguous(t.roundToHalf(fromInput)), [fromInput], (gradient) => [gradient]);
+  return t.contiguous(t.roundToHalf(t.add(rounded, fromState)));
+}
 
 /** The states after `x`. The names of the cell's tensors end in `suffix`. */
 function advance(
@@ -81,7 +93,8 @@ function advance(
   };
   const fromInput = project(flattenRows(x), "ih");
   const fromState = project(states[0], "hh");
-  return cell.advance({ fromInput, fromState, gatesOf, states, vector: (name) => parameter(name, size) });
+  const total = layer.precision === "mixed" ? sumInF16(fromInput, fromState) : t.add(fromInput, fromState);
+  return cell.advance({ fromInput, fromState, total, gatesOf, states, vector: (name) => parameter(name, size) });
 }
 
 const sequenceOptions = {

@@ -2,6 +2,7 @@
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
+import { followsMatmul } from "../../dist/compute/lowering/kernel.js";
 import { TARGET } from "../../dist/compute/wasm/device.js";
 import { Schedule } from "../../dist/compute/webgpu/schedule.js";
 import { REGISTER_TILES, SUBGROUP_TILES } from "../../dist/compute/webgpu/tiles.js";
@@ -301,6 +302,24 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       const outputs = [rank % 2 ? t.matmulNT(across, input(137, 136)) : t.matmulNT(input(137, 136), across)];
       expect(await t.errorAgainstReference(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
       expect(asked).toHaveBeenCalled();
+    });
+
+    test.for(["f32", "mixed"] as const)("statistics of runs in an epilogue, in %s", async (precision, { skip }) => {
+      if (precision === "mixed") needsMixed(skip);
+      const all = realTiles();
+      const [, tile] = all[precision];
+      reschedule(() => ({ tiles: { ...all, [precision]: [tile] } }));
+      const generated = vi.spyOn(Schedule.prototype, "shader");
+      onTestFinished(() => generated.mockRestore());
+      // Two tiles each way, with several runs in each.
+      const [rows, columns] = [2 * tile.rows, 2 * tile.columns];
+      const y = t.add(t.matmulNT(input(rows, 8), input(columns, 8)), input(columns));
+      const runs = t.reshape(precision === "mixed" ? t.roundToHalf(y) : y, [rows / 32, 32, columns]);
+      const means = t.mean(runs, [1]);
+      const variances = t.mean(t.square(t.sub(runs, means)), [1]);
+      const outputs = [y, ...[means, variances].map((ofRuns) => t.sum(t.mul(ofRuns, input(...ofRuns.shape)), [0]))];
+      expect(await t.errorAgainstReference(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
+      expect(generated.mock.calls.flatMap(([launch]) => launch).filter(followsMatmul)).toHaveLength(1);
     });
 
     test("a tile whose loops are written out, as they are for a real GPU", async () => {
