@@ -1,7 +1,7 @@
 // Orders, measures, cuts and joins encoded rows.
 
 import type { Random } from "../compute/index.js";
-import { asBytes, copyInto, joinArrays } from "../util/index.js";
+import { asBytes, copyInto, isShared, joinArrays } from "../util/index.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
 /** The numbers below `count`: in order, or shuffled by `random`. */
@@ -92,6 +92,8 @@ export function gatherValues(from: Values, width: number, rows: Uint32Array, to:
   if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
     gatherWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
   else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
+  // A call of `set` costs less, but its copy is slow in shared memory.
+  else if (!isShared(to)) rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
   else {
     const [source, target] = [from, to].map(asBytes);
     rows.forEach((row, i) => copyInto(target, source.subarray(row * bytes, (row + 1) * bytes), i * bytes));

@@ -22,7 +22,7 @@ export interface AttentionOptions {
 }
 
 /** Shorter sequences fill too few tiles to repay computing their scores again. */
-export const MIN_FUSED_LENGTH = 256;
+export const MIN_FUSED_LENGTH = 128;
 /** The sums of a tile of queries must stay in a workgroup's registers, or in a thread's scratch memory. */
 export const MAX_FUSED_DEPTH = 256;
 

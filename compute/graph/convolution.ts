@@ -20,6 +20,7 @@ export interface ConvGeometry {
 }
 
 const ONES: Pair = [1, 1];
+const MANY_FILTERS = 128;
 
 /** [N, H, W, C] → [N, OH, OW, KH, KW, C]. */
 export function patches(
@@ -55,10 +56,11 @@ export function convolveTransposed(x: Tensor, weight: Tensor, size: Pair, geomet
 
 const windowOf = ({ shape }: Tensor): Pair => [shape[2], shape[3]];
 
-/** PyTorch's weight as [G, KH, KW, C / G, F / G]. */
+/** PyTorch's weight as [G, KH, KW, C / G, F / G]. In memory each filter stays in one piece, so the copy reads nearby values. */
 function tapsOf(weight: Tensor, groups: number): Tensor {
   const [filters, ...filter] = weight.shape;
-  return transpose(reshape(weight, [groups, filters / groups, ...filter]), [0, 3, 4, 2, 1]);
+  const channelsLast = transpose(reshape(weight, [groups, filters / groups, ...filter]), [0, 1, 3, 4, 2]);
+  return transpose(contiguous(channelsLast), [0, 2, 3, 4, 1]);
 }
 
 /** Each group's patches as a matrix, [G, N·OH·OW, KH·KW·C / G]. */
@@ -73,7 +75,7 @@ const squeeze = (matrices: Tensor): Tensor => reshape(matrices, matrices.shape.s
 
 function correlate(windowed: Tensor, taps: Tensor): Tensor {
   const [groups, height, width, channels, filters] = taps.shape;
-  const matrices = contiguous(reshape(taps, [groups, height * width * channels, filters]));
+  const matrices = reshape(taps, [groups, height * width * channels, filters]);
   const a = unfold(windowed, groups);
   const b = transpose(matrices);
   const y = groups === 1 ? matmulNT(squeeze(a), squeeze(b)) : transpose(matmulNT(a, b), [1, 0, 2]);
@@ -83,7 +85,9 @@ function correlate(windowed: Tensor, taps: Tensor): Tensor {
 function weightGradient(windowed: Tensor, gradient: Tensor, shape: Shape, groups: number): Tensor {
   const [filters, channels, height, width] = shape;
   const byFilter = transpose(reshape(gradient, [gradient.size / filters, groups, filters / groups]), [1, 2, 0]);
-  const taps = matmulNT(transpose(unfold(windowed, groups)), byFilter);
+  const byTap = transpose(unfold(windowed, groups));
+  // With a row for each filter, the result is quick to reorder. Few filters fill a matmul's tiles only as its columns.
+  const taps = filters / groups >= MANY_FILTERS ? transpose(matmulNT(byFilter, byTap)) : matmulNT(byTap, byFilter);
   return reshape(transpose(reshape(taps, [groups, height, width, channels, filters / groups]), [0, 4, 3, 1, 2]), shape);
 }
 
@@ -112,7 +116,7 @@ function inputGradient(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeom
   const taps = reshape(flipped, [groups, down.span, across.span, filters, down.phases * across.phases * channels]);
   const windowed = patches(x, [down.span, across.span], { stride: ONES, padding: [0, 0], dilation });
   const phasedShape = [rows, down.count, across.count, groups, down.phases, across.phases, channels];
-  const phased = transpose(reshape(correlate(windowed, taps), phasedShape), [0, 1, 4, 2, 5, 3, 6]);
+  const phased = transpose(reshape(correlate(windowed, contiguous(taps)), phasedShape), [0, 1, 4, 2, 5, 3, 6]);
   const merged = reshape(phased, [rows, down.count * down.phases, across.count * across.phases, groups * channels]);
   return slice(slice(merged, 1, down.skip, size[0]), 2, across.skip, size[1]);
 }

@@ -33,10 +33,10 @@ export type Primitive =
   /** The reduced axes stay, with size 1. */
   | { readonly kind: "reduce"; readonly reducer: Reducer; readonly axes: readonly number[] }
   /**
-   * Matmul: a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. With `f16PartDepth`,
-   * which only lowering gives, the operands are in f16 whatever the program's precision, and parts have that depth.
+   * Matmul: a [m, k] and b [n, k] give a·bᵀ [m, n], or a batch of those along one more axis in front. Only lowering gives
+   * `emulatedChunk`, the depth of a part. The further inputs are then factors of a, b, a and b in turn, in those shapes.
    */
-  | { readonly kind: "matmul"; readonly f16PartDepth?: number }
+  | { readonly kind: "matmul"; readonly emulatedChunk?: number }
   /**
    * For inputs [...values, ...weights]: the matmul of each of the weights [batch, m, n] and its values [batch, width, n],
    * stacked as [values, batch, m, width]. The weights are a formula of matmuls, and nothing of their size is ever stored.

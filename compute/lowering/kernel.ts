@@ -78,12 +78,10 @@ export interface MatmulKernel extends Elements, MatmulShape {
   readonly b: Matrix;
   /** Whether an element is COARSENED_COLUMNS neighbouring columns, rather than one. */
   readonly isCoarsened?: boolean;
-  /** Whether it stands for an f32 matmul, of which it has TERMS times the depth. */
-  readonly isEmulated?: boolean;
+  /** Set if it is an f32 matmul on f16 matrix units: what the values of a, b, a and b are multiplied by, in turn. */
+  readonly scales?: readonly Matrix[];
 }
 
-/** The f16 products that stand for one in f32. */
-export const TERMS = 3;
 /** The elements of a matmul's widest load. */
 export const WIDEST_LOAD = 8;
 
@@ -129,10 +127,10 @@ export interface Target {
   /** How much of a matmul's depth one part should sum. */
   matmulChunk(shape: MatmulShape, precision: Precision): number;
   /**
-   * The depths of a part with which an f32 matmul is both faster and about as exact when it is made of f16 ones, the
-   * fastest first. `operandSize` counts the values that must first be split.
+   * The same, if an f32 matmul is both faster and about as exact when it is made of f16 ones. `operandSize` counts the
+   * values that must first be searched for their scales.
    */
-  emulatedDepths(shape: MatmulShape, operandSize: number): number[];
+  emulatedChunk(shape: MatmulShape, operandSize: number): number | undefined;
   /** Whether a matmul's tiles are all whole, and are whole runs of this many rows, which their workgroups can reduce. */
   tilesHoldRuns(matmul: MatmulKernel, rows: number): boolean;
   /** The numbers of groups with which a loop's kernels would be faster as one launch, the fastest first. */
@@ -208,14 +206,15 @@ export function matricesIn(kernel: Kernel): Matrix[] {
     case "reduce":
       return [];
     case "matmul":
-      return [kernel.a, kernel.b];
+      return [kernel.a, kernel.b, ...(kernel.scales ?? [])];
     case "attention":
       return [...kernel.scores.flatMap(({ a, b }) => [a, b]), ...kernel.values];
   }
 }
 
 export function mapOperands(kernel: Kernel, change: (matrix: Matrix) => Matrix): Kernel {
-  if (kernel.kind === "matmul") return { ...kernel, a: change(kernel.a), b: change(kernel.b) };
+  if (kernel.kind === "matmul")
+    return { ...kernel, a: change(kernel.a), b: change(kernel.b), scales: kernel.scales?.map(change) };
   if (kernel.kind !== "attention") return kernel;
   return {
     ...kernel,

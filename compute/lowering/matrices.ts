@@ -31,12 +31,12 @@ function asMatrix(matrix: Tensor, steps: number, accepts?: (placed: PlacedMatrix
 
 /** The inputs that `tensor` addresses as matrices, and that must therefore be in memory. They come first. */
 export function matricesOf({ primitive, inputs, shape, loop }: Tensor): PlacedMatrix[] {
-  const [a, b] = inputs;
+  const [a] = inputs;
   if (primitive.kind === "fusedMatmul") return inputs.slice(0, shape[0]).map((values) => asMatrix(values, 1));
   if (primitive.kind === "gather" || primitive.kind === "segmentSum") {
     return [asMatrix(a, 1, ({ row }) => (row.strideAlong(ROW) ?? -1) >= 0)];
   }
   if (primitive.kind !== "matmul") return [];
-  if (a.shape.length === 3) return [a, b].map((operand) => asMatrix(operand, loop?.steps ?? 1));
-  return [asMatrix(a, loop?.steps ?? 1), asMatrix(b, 1)];
+  if (a.shape.length === 3) return inputs.map((operand) => asMatrix(operand, loop?.steps ?? 1));
+  return inputs.map((operand, i) => asMatrix(operand, i === 0 ? (loop?.steps ?? 1) : 1));
 }

@@ -3,7 +3,7 @@
 import { BACKWARD } from "../graph/autodiff.js";
 import { bytesPerElement } from "../graph/operations.js";
 import { byteLength, loadsOf } from "./expression.js";
-import { buffersOf, type Kernel, loadsAlongDepth, matricesIn, spansDepth, TERMS, valuesOf } from "./kernel.js";
+import { buffersOf, type Kernel, loadsAlongDepth, matricesIn, spansDepth, valuesOf } from "./kernel.js";
 import type { Launch } from "./launches.js";
 
 export interface KernelSummary {
@@ -56,12 +56,11 @@ function workOf(kernel: Kernel): Pick<KernelSummary, "description" | "flops" | "
     case "reduce":
       return { description: `${size} of ${kernel.depth}`, flops: 0, bytes: trafficOf(kernel, kernel.depth) };
     case "matmul": {
-      const { batch, m, n, isEmulated } = kernel;
-      const parts = Math.ceil(kernel.k / kernel.chunk);
-      const k = kernel.k / (isEmulated ? TERMS : 1);
-      const how = `${parts > 1 ? ` in ${parts} parts` : ""}${isEmulated ? ", from f16 halves" : ""}`;
+      const { batch, m, n, k, scales } = kernel;
+      const parts = Math.ceil(k / kernel.chunk);
+      const how = `${parts > 1 ? ` in ${parts} parts` : ""}${scales ? ", from f16 halves" : ""}`;
       const description = `${batch > 1 ? `${batch} of ` : ""}${m} × ${n} × ${k}${how}`;
-      const bytes = trafficOf(kernel, 1, [batch * m * kernel.k, batch * n * kernel.k]);
+      const bytes = trafficOf(kernel, 1, [batch * m * k, batch * n * k]);
       return { description, flops: 2 * batch * m * n * k, bytes };
     }
     case "attention": {
@@ -81,7 +80,7 @@ function workOf(kernel: Kernel): Pick<KernelSummary, "description" | "flops" | "
 /** Each buffer counts once if it is read and once if it is written, and for no more than its accesses can reach. */
 function trafficOf(kernel: Kernel, depth = 1, operandSizes: readonly number[] = []): number {
   const alongDepth = new Set(loadsAlongDepth(kernel.stores));
-  const operands = matricesIn(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] }));
+  const operands = matricesIn(kernel).map(({ buffer }, i) => ({ buffer, count: operandSizes[i] ?? buffer.size }));
   const loads = loadsOf(valuesOf(kernel.stores)).map((read) => {
     const region = read.lookup ? Infinity : read.index.max - read.index.min + 1;
     return { buffer: read.buffer, count: Math.min(region, kernel.size * (alongDepth.has(read) ? depth : 1)) };

@@ -1,7 +1,7 @@
 // Turns each stored tensor into its kernel, with everything that is not stored inlined. A long sum becomes two
 // kernels, one for its parts and one for their total, so that it fills the device and still has a fixed order.
 
-import { ceilDiv, range, roundUp } from "../arithmetic.js";
+import { ceilDiv, divisorsOf, range, roundUp } from "../arithmetic.js";
 import { flatten, Index, unflatten } from "../graph/indexing.js";
 import { identities, type Reducer } from "../graph/operations.js";
 import type { Loop, Tensor, Triangle } from "../graph/tensor.js";
@@ -28,9 +28,6 @@ const inF16 = ({ size, label, isCarried }: Buffer): Buffer => ({ size, storage: 
 
 const isMatmul = ({ primitive: { kind } }: Tensor): boolean => kind === "matmul" || kind === "fusedMatmul";
 
-const f16PartDepthOf = ({ primitive }: Tensor): number | undefined =>
-  primitive.kind === "matmul" ? primitive.f16PartDepth : undefined;
-
 /** A matmul with more rows than this reads its other operand so often that an f16 copy of a variable repays itself. */
 const FEW_ROWS = 256;
 
@@ -53,7 +50,7 @@ export class Translation {
     private readonly target: Target,
     private readonly precision: Precision,
   ) {
-    const matmuls = order.filter((tensor) => isMatmul(tensor) && this.#precisionOf(tensor) === "mixed");
+    const matmuls = precision === "mixed" ? order.filter(isMatmul) : [];
     this.#readAsF16 = new Set(matmuls.flatMap(matricesOf).map(({ buffer }) => buffer));
   }
 
@@ -62,7 +59,7 @@ export class Translation {
     const { primitive, loop } = tensor;
     if (primitive.kind === "variable") return;
     if (primitive.kind === "previous") return this.#beginState(tensor, loop!);
-    if (tensor.isHalf && (this.precision === "mixed" || this.#readAsF16.has(tensor)) && !this.#locations.has(tensor))
+    if (tensor.isHalf && this.precision === "mixed" && !this.#locations.has(tensor))
       this.#locations.set(tensor, { buffer: inF16(tensor), offset: 0 });
     const size = tensor.size / (loop?.steps ?? 1);
     const first = Index.axis(TIME, loop?.steps ?? 1).times(size);
@@ -71,7 +68,7 @@ export class Translation {
     const place = (element: Index): Index[] => unflatten(first.plus(element), tensor.shape);
 
     this.#inlined.clear();
-    if (primitive.kind === "matmul") this.#multiply(output, tensor);
+    if (primitive.kind === "matmul") this.#multiply(output, tensor, primitive.emulatedChunk);
     else if (primitive.kind === "fusedMatmul" || primitive.kind === "fusedLogSumExp")
       this.#attend(output, tensor, primitive.triangle);
     else if (primitive.kind !== "reduce") this.#map(output, (i) => this.#formula(tensor, place(i)));
@@ -104,10 +101,6 @@ export class Translation {
       this.#map({ buffer: zeroed, start: Index.constant(reverse ? state.size : 0), size }, () => literal(0));
   }
 
-  #precisionOf(matmul: Tensor): Precision {
-    return f16PartDepthOf(matmul) ? "mixed" : this.precision;
-  }
-
   #locate(tensor: Tensor): { buffer: Buffer; offset: number } {
     return this.#locations.get(tensor) ?? { buffer: tensor, offset: 0 };
   }
@@ -135,24 +128,16 @@ export class Translation {
     this.#inParts(output, reducer, count, (parts) => ({ kind: "reduce", depth: chunk, ...fill(parts, part) }));
   }
 
-  #multiply(output: Output, matmul: Tensor): void {
-    const precision = this.#precisionOf(matmul);
+  #multiply(output: Output, matmul: Tensor, emulatedChunk?: number): void {
+    const { precision } = this;
     const [n, k] = matmul.inputs[1].shape.slice(-2);
     const m = matmul.shape.length === 3 ? matmul.shape[1] : output.size / n;
-    const [a, b] = matricesOf(matmul).map((matrix, i) =>
-      this.#operand(matrix, precision, [n, m][i], output.loop, i === 1),
+    const [a, b, ...scales] = matricesOf(matmul).map((matrix, i) =>
+      this.#operand(matrix, [n, m][i % 2], output.loop, i === 1),
     );
     const shape = { batch: output.size / (m * n), m, n, k };
-    const chunk = f16PartDepthOf(matmul) ?? this.target.matmulChunk(shape, precision);
-    const kernel = {
-      kind: "matmul",
-      ...shape,
-      chunk,
-      precision,
-      a,
-      b,
-      isEmulated: precision !== this.precision,
-    } as const;
+    const chunk = emulatedChunk ?? this.target.matmulChunk(shape, precision);
+    const kernel = { kind: "matmul", ...shape, chunk, precision, a, b, ...(emulatedChunk && { scales }) } as const;
     this.#inParts(output, "add", ceilDiv(k, chunk), (parts) => ({
       ...kernel,
       ...fill(parts, () => ({ kind: "matmul" })),
@@ -165,7 +150,7 @@ export class Translation {
     this.#scores = [];
     const weights = weightsIn(tensor).map((one) => this.#read(one, position));
     const operandsOf = (matmul: Tensor): Matrix[] =>
-      matricesOf(matmul).map((matrix) => this.#operand(matrix, this.precision, Infinity));
+      matricesOf(matmul).map((matrix) => this.#operand(matrix, Infinity));
     const scores = this.#scores.map(operandsOf).map(([a, b]) => ({ a, b }));
     const shape = { batch, m, n, k: this.#scores[0].inputs[0].shape[2], width: tensor.shape.at(-1)! };
     const parts = { scores, weights, values: operandsOf(tensor), triangle, precision: this.precision };
@@ -181,17 +166,11 @@ export class Translation {
   }
 
   /** `otherRows` counts the rows of the other operand. Only a matmul's second one, its weight, can be read from bf16. */
-  #operand(
-    matrix: Matrix & { buffer: Tensor },
-    precision: Precision,
-    otherRows: number,
-    loop?: Loop,
-    isWeight = false,
-  ): Matrix {
+  #operand(matrix: Matrix & { buffer: Tensor }, otherRows: number, loop?: Loop, isWeight = false): Matrix {
     const location = this.#locate(matrix.buffer);
     const buffer = this.#f16Copies.get(location.buffer) ?? location.buffer;
     const placed = { ...matrix, buffer, start: matrix.start.plus(location.offset) };
-    const storage = precision === "mixed" ? "f16" : "f32";
+    const storage = this.precision === "mixed" ? "f16" : "f32";
     const loadsAs = buffer.storage === "bf16" && isWeight ? "f32" : buffer.storage;
     if (loadsAs === storage || (loadsAs === "f32" && otherRows <= FEW_ROWS && !loop)) return placed;
 
@@ -293,9 +272,9 @@ function unroll(reducer: Reducer, depth: number, value: (step: Index) => Express
     .reduce((total, next) => apply(reducer, total, next));
 }
 
-/** A chunk near `wanted` that divides `depth`, if there is one: a ragged last part costs every part a test. */
+/** A chunk near `wanted` that divides `depth`, if there is one: a ragged last part costs every part a test. One of whole vectors is best. */
 function evenChunk(depth: number, wanted: number): number {
   if (wanted >= depth) return depth;
-  for (let chunk = wanted; chunk > wanted / 2; chunk--) if (depth % chunk === 0) return chunk;
-  return wanted;
+  const near = divisorsOf(depth).filter((chunk) => chunk <= wanted && chunk > wanted / 2);
+  return near.find((chunk) => chunk % 4 === 0) ?? near[0] ?? wanted;
 }

@@ -34,7 +34,7 @@ export const TARGET: Target = {
   stencilPixels: [],
   canShare: () => false,
   matmulChunk,
-  emulatedDepths: () => [],
+  emulatedChunk: () => undefined,
   tilesHoldRuns: () => false,
   persistentGroupCounts: () => [],
   reductionChunk,

@@ -69,7 +69,7 @@ ${repeat("i", blocksDown * 4 * blocksAcross, tile, `${place}\n${statement}`)}`;
   };
   function storeTile(finish: StoreQuad): string {
     if (tile.splits === 1) return eachQuad(finish("row", "quad * 4u", "sums[i]"));
-    const strip = { rows: tile.rows, stride: tile.columns / 4, place: "row" };
+    const strip = { terms: tile.splits, rows: tile.rows, stride: tile.columns / 4, place: "row" };
     return `${eachQuad(`scratch[(split * ${strip.rows}u + row) * ${strip.stride}u + quad] = bitcast<vec4u>(sums[i]);`)}
 ${storeStrip(strip, tile, threads, finish)}`;
   }

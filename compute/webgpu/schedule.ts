@@ -1,8 +1,8 @@
 // Chooses the schedule of each kernel, and which kernels share a launch. A matmul's tile and its split along the depth
 // come from its shape alone, by a cost model, so that the order of its sums never varies from run to run.
 
-import { ceilDiv, divisorsOf, gcd, minBy, range, roundUp, sumOf } from "../arithmetic.js";
-import { bindingsOf, followsMatmul, MAX_TOTALS, TERMS } from "../lowering/kernel.js";
+import { ceilDiv, divisorsOf, gcd, minBy, roundUp, sumOf } from "../arithmetic.js";
+import { bindingsOf, followsMatmul, MAX_TOTALS } from "../lowering/kernel.js";
 import type {
   AttentionKernel,
   Kernel,
@@ -27,9 +27,10 @@ import {
   ATTENTION_REGISTER_TILES,
   ATTENTION_SUBGROUP_TILES,
   DISPATCH_MICROSECONDS,
+  EMULATED_TILES,
   microseconds,
   microsecondsToPersist,
-  microsecondsToSplit,
+  microsecondsToScale,
   REGISTER_TILES,
   SOFTWARE_TILE,
   type Speed,
@@ -57,6 +58,22 @@ const PART_COUNTS = [
   1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384, 512,
 ];
 
+/** The depth of a part, of at most `maxChunk`, with which one of the tiles is fastest. */
+function fastestPlan(
+  shape: MatmulShape,
+  tiles: readonly (Tile & Speed)[],
+  maxChunk = Infinity,
+): { tile: Tile; chunk: number; cost: number } {
+  const plans = tiles.flatMap((tile) =>
+    PART_COUNTS.map((parts) => {
+      const longest = Math.max(1, Math.floor(maxChunk / tile.depth)) * tile.depth;
+      const chunk = Math.min(shape.k, roundUp(ceilDiv(shape.k, parts), tile.depth), longest);
+      return { tile, chunk, cost: microseconds(shape, tile, chunk) };
+    }),
+  );
+  return minBy(plans, ({ cost }) => cost);
+}
+
 const isTiled = (kernel: Kernel): kernel is MatmulKernel | AttentionKernel =>
   kernel.kind === "matmul" || kernel.kind === "attention";
 
@@ -70,10 +87,7 @@ function isLarge(kernel: Kernel): boolean {
  * The deepest sum on the matrix units whose error is about twice that of an f32 sum of `plainDepth`. Theirs round towards
  * zero, so the error grows by 1.2e-9 with each step on an H200, where f32's grows as 1.9e-8 times the root of the depth.
  */
-const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDepth);
-
-/** The depth of the large subgroup tiles. A part that ends within a tile must mask every load. */
-const DEPTH_UNIT = 32;
+export const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDepth);
 
 /** A matmul is emulated only if that should take less than this share of its time, since the model is not exact. */
 const EMULATED_SHARE = 0.85;
@@ -100,7 +114,7 @@ export class Schedule implements Target {
   readonly stencilPixels = [4, 2];
   readonly reductionChunk = reductionChunk;
   readonly maxBuffersPerKernel: number;
-  readonly tiles: Record<Precision, Candidate<Speed>[]>;
+  readonly tiles: Record<Precision | "emulated", Candidate<Speed>[]>;
   /** Whether f32 matmuls may use the matrix units. A software driver has no such hardware to gain from. */
   readonly emulates: boolean;
   /** The device changes this once it has tried its hardware. */
@@ -115,12 +129,14 @@ export class Schedule implements Target {
   ) {
     this.maxBuffersPerKernel = limits.maxStorageBuffersPerShaderStage;
     const f32 = registerTiles.map((tile) => registerCandidate({ ...tile, rolled }));
-    const mixed = matrices ? SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [];
+    const [mixed, emulated] = [SUBGROUP_TILES, EMULATED_TILES].map((tiles) =>
+      matrices ? tiles.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)) : [],
+    );
     const fits = ({ threads, scratch }: Pick<KernelCode, "threads" | "scratch">): boolean =>
       16 * scratch <= limits.maxComputeWorkgroupStorageSize &&
       threads <= Math.min(limits.maxComputeWorkgroupSizeX, limits.maxComputeInvocationsPerWorkgroup);
-    this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits) };
-    this.emulates = !rolled && this.tiles.mixed.length > 0;
+    this.tiles = { f32: f32.filter(fits), mixed: mixed.filter(fits), emulated: emulated.filter(fits) };
+    this.emulates = !rolled && this.tiles.emulated.length > 0;
     const isWide = fits({ threads: 2 * THREADS, scratch: (2 * THREADS * MAX_TOTALS) / 4 });
     this.#maxLoopThreads = isWide ? 2 * THREADS : THREADS;
     const squares = ATTENTION_REGISTER_TILES.map((tile) => registerCandidate({ ...tile, rolled }));
@@ -135,36 +151,20 @@ export class Schedule implements Target {
   }
 
   matmulChunk(shape: MatmulShape, precision: Precision): number {
-    const plans = this.tiles[precision].flatMap((tile) =>
-      PART_COUNTS.map((parts) => {
-        const chunk = Math.min(shape.k, roundUp(ceilDiv(shape.k, parts), tile.depth));
-        return { chunk, cost: microseconds(shape, tile, chunk) };
-      }),
-    );
-    return minBy(plans, ({ cost }) => cost).chunk;
+    return fastestPlan(shape, this.tiles[precision]).chunk;
   }
 
-  emulatedDepths(shape: MatmulShape, operandSize: number): number[] {
-    if (!this.emulates) return [];
-    const plainChunk = this.matmulChunk(shape, "f32");
-    const allowed = EMULATED_SHARE * this.#microseconds(shape, "f32", plainChunk) - microsecondsToSplit(operandSize);
-    if (allowed <= 0) return [];
-    const plans = range(Math.floor(Math.min(roundUp(shape.k, DEPTH_UNIT), exactDepth(plainChunk)) / DEPTH_UNIT)).map(
-      (i) => {
-        const chunk = DEPTH_UNIT * (i + 1);
-        const cost = this.#microseconds({ ...shape, k: TERMS * roundUp(shape.k, chunk) }, "mixed", TERMS * chunk);
-        return { chunk, cost };
-      },
-    );
-    return plans
-      .filter(({ cost }) => cost < allowed)
-      .sort((a, b) => a.cost - b.cost)
-      .map(({ chunk }) => chunk);
+  emulatedChunk(shape: MatmulShape, operandSize: number): number | undefined {
+    if (!this.emulates) return undefined;
+    const plain = fastestPlan(shape, this.tiles.f32);
+    const { chunk, cost } = fastestPlan(shape, this.tiles.emulated, exactDepth(plain.chunk / plain.tile.splits));
+    return cost + microsecondsToScale(operandSize) < EMULATED_SHARE * plain.cost ? chunk : undefined;
   }
 
+  /** The reduction mostly waits for the cache, so it pays only while another workgroup multiplies. */
   tilesHoldRuns(matmul: MatmulKernel, run: number): boolean {
-    const { rows, columns } = this.#tileOf(matmul);
-    return rows % run === 0 && matmul.m % rows === 0 && matmul.n % columns === 0;
+    const { rows, columns, resident = 1 } = this.#tileOf(matmul);
+    return resident > 1 && rows % run === 0 && matmul.m % rows === 0 && matmul.n % columns === 0;
   }
 
   persistentGroupCounts(body: readonly Kernel[]): number[] {
@@ -209,13 +209,11 @@ export class Schedule implements Target {
     return shader.build(kernels.map((kernel) => this.#generate(shader, kernel, workgroup, follower)));
   }
 
-  #microseconds(shape: MatmulShape, precision: Precision, chunk: number): number {
-    return Math.min(...this.tiles[precision].map((tile) => microseconds(shape, tile, chunk)));
-  }
-
-  #tileOf(kernel: MatmulKernel | AttentionKernel): Candidate {
+  #tileOf(kernel: MatmulKernel | AttentionKernel): Candidate<Partial<Speed>> {
     if (kernel.kind === "attention") return this.#attentionTiles[kernel.precision]!;
-    return minBy(this.tiles[kernel.precision], (tile) => microseconds(kernel, tile, kernel.chunk));
+    return minBy(this.tiles[kernel.scales ? "emulated" : kernel.precision], (tile) =>
+      microseconds(kernel, tile, kernel.chunk),
+    );
   }
 
   /** Maps and reductions take the workgroups of a tile whose launch they share. */

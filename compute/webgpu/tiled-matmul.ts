@@ -45,7 +45,7 @@ export interface OperandLayout {
   /** Where the vector at `line` and `vector` goes. */
   readonly slot: string;
   /** The line that threads take in place of the `nth`, so that neighbours write to different banks. */
-  lineAt?(nth: string): string;
+  readonly lineAt?: (nth: string) => string;
 }
 
 /** How a workgroup multiplies the staged operand tiles, which start at `tile_a` and `tile_b` in `scratch`, into its sums. */
@@ -69,21 +69,25 @@ export interface Multiplication {
 /** Makes the multiplication of a kernel's operands. The names of its sums start with `sums`. */
 export type Multiplier = (shader: ShaderBuilder, kernel: MatmulKernel, sums?: string) => Multiplication;
 
-/** Rows of a tile, whose sums the split-K groups have left in `scratch` as [splits, rows, stride] vectors. */
+/** Rows of a tile, whose sums lie in `scratch` as [terms, rows, stride] vectors. */
 interface Strip {
+  readonly terms: number;
   readonly rows: number;
   readonly stride: number;
   /** The tile's row for the strip's `row`. */
   readonly place: string;
 }
 
-/** Adds up the split-K groups' sums of a strip, and stores it with neighbouring threads on neighbouring columns. */
-export function storeStrip({ rows, stride, place }: Strip, tile: Tile, threads: number, finish: StoreQuad): string {
+/** Adds up the terms of a strip, and stores it with neighbouring threads on neighbouring columns. */
+export function storeStrip(
+  { terms, rows, stride, place }: Strip,
+  tile: Tile,
+  threads: number,
+  finish: StoreQuad,
+): string {
   const across = tile.columns / 4;
   const count = (rows * tile.columns) / 4;
-  const splits = range(tile.splits).map(
-    (share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`,
-  );
+  const splits = range(terms).map((share) => `bitcast<vec4f>(scratch[(${share * rows}u + row) * ${stride}u + quad])`);
   const storeTurn = `let row = (turn * ${threads}u + thread) / ${across}u; let quad = (turn * ${threads}u + thread) % ${across}u;
 ${count % threads === 0 ? "" : `if (row < ${rows}u)`} { ${finish(place, "quad * 4u", splits.join(" + "))} }`;
   // Only once the turns are written out do their loads wait for memory together.
@@ -115,7 +119,7 @@ interface OperandTransfer {
 export function operandTransfer(shader: ShaderBuilder, how: Multiplication, side: 0 | 1): OperandTransfer {
   const operand = how.operands[side];
   const loader = operand.loader(shader);
-  const { slot, lineAt } = how.layout(operand);
+  const { size, slot, lineAt } = how.layout(operand);
   const eachOwn = (statement: (i: number) => string): string => eachVector(operand, how.threads, statement, lineAt);
   const registersOf = (i: number): string[] =>
     range(operand.pieces).map((piece) => `next_${operand.name}${i}_${piece}`);
@@ -133,7 +137,14 @@ export function operandTransfer(shader: ShaderBuilder, how: Multiplication, side
     );
   }
   const stage = (depth: string): string =>
-    eachOwn((i) => `scratch[tile_${operand.name} + ${slot}] = ${operand.vectorOf(registersOf(i), depth)};`);
+    eachOwn((i) => {
+      const vectors = operand.vectorsOf(registersOf(i), depth);
+      const apart = size / vectors.length;
+      return lines(
+        vectors.length,
+        (half) => `scratch[tile_${operand.name} + ${half * apart}u + ${slot}] = ${vectors[half]};`,
+      );
+    });
   return { declare, fetch, stage };
 }
 

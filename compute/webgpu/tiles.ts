@@ -53,6 +53,13 @@ export const SUBGROUP_TILES: readonly (SubgroupTile & Speed)[] = [
   { rows: 16, columns: 16, depth: 256, subgroups: [1, 1], splits: 8, times: [0.65, 0.31, 0.5] },
 ];
 
+// Two sums for each result leave a subgroup half of the results that it has in mixed precision. Fitted to 28 matmuls on an H100.
+const emulated = { splits: 1, isEmulated: true };
+export const EMULATED_TILES: readonly (SubgroupTile & Speed)[] = [
+  { rows: 128, columns: 128, depth: 32, subgroups: [2, 4], ...emulated, times: [1.4, 1.4, 7] },
+  { rows: 128, columns: 64, depth: 16, subgroups: [2, 2], ...emulated, times: [0.6, 0.28, 2.2], resident: 2 },
+];
+
 // Attention takes the first of these that fits.
 const square = (side: number): Tile => ({ rows: side, columns: side, depth: side, splits: 1 });
 export const ATTENTION_REGISTER_TILES: readonly RegisterTile[] = [64, 32].map((side) => ({
@@ -78,8 +85,8 @@ export function microseconds({ batch, m, n, k }: MatmulShape, tile: Tile & Speed
   return ceilDiv(chunk, tile.depth) * (firsts * first + (waves - firsts) * other) + waves * epilogue + split;
 }
 
-/** Scaling and splitting an emulated matmul's operands: five dispatches, and 12 or 16 bytes for each value at 3 TB/s. */
-export const microsecondsToSplit = (values: number): number => 5 * SPLIT_MICROSECONDS + 4.5e-6 * values;
+/** Finding an emulated matmul's scales: four dispatches, which read each value once or twice. */
+export const microsecondsToScale = (values: number): number => 4 * SPLIT_MICROSECONDS + 2.2e-6 * values;
 
 /** A persistent loop's kernel waits for memory and at a barrier, and a multiprocessor reads 64 GB/s from the cache. Neither has been timed. */
 const KERNEL_MICROSECONDS = 1.5;

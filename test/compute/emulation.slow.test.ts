@@ -2,6 +2,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { lower } from "../../dist/compute/lowering/lower.js";
+import { exactDepth } from "../../dist/compute/webgpu/schedule.js";
 import { errorOfLargeMatmul, LARGE_SIDE } from "../../dist/tools/doctor.js";
 import { describeOn } from "../support/devices.js";
 
@@ -11,12 +12,12 @@ describeOn("webgpu", "an emulated matmul", (device) => {
   /** Makes the device emulate every matmul that it can, in parts of `chunk`. Returns those of `outputs` that it does. */
   function emulate(chunk: number, outputs: t.Tensor[]) {
     const { target } = device() as any;
-    target.emulatedDepths = () => [chunk];
-    onTestFinished(() => void delete target.emulatedDepths);
+    target.emulatedChunk = () => chunk;
+    onTestFinished(() => void delete target.emulatedChunk);
     const assignments = outputs.map((output) => t.assign(input(...output.shape), output));
     return lower(assignments, target, "f32")
       .flat()
-      .filter((kernel) => kernel.kind === "matmul" && kernel.isEmulated);
+      .filter((kernel) => kernel.kind === "matmul" && kernel.scales);
   }
   const needsMatrices = (skip) =>
     skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
@@ -46,36 +47,46 @@ describeOn("webgpu", "an emulated matmul", (device) => {
     "rows of zeros": [(row) => row % 2, () => 1],
   };
 
-  test.for([
-    [64, 64],
-    [4001, 512],
-  ])("of depth %i has at most three times the plain kernel's error, at any scale", async ([k, chunk], { skip }) => {
-    needsMatrices(skip);
-    const [a, b] = [input(SIDE, k), input(SIDE, k)];
-    const plain = await compile(a, b);
-    expect(emulate(chunk, [t.matmulNT(a, b)])).toHaveLength(1);
-    const emulated = await compile(a, b);
-    const random = new t.Random("emulation");
-    for (const [name, scales] of Object.entries(SCALES)) {
-      const [left, right] = scales.map((scale) =>
-        Float32Array.from({ length: SIDE * k }, (_, i) => random.normal() * scale(Math.floor(i / k), i % k)),
-      );
-      // Each result's error counts against the size of its own terms, so a large row cannot hide a small one.
-      const errorOf = (found: Float32Array) => {
-        const errors = Array.from(found, (value, i) => {
-          const terms = t.range(k).map((j) => left[Math.floor(i / SIDE) * k + j] * right[(i % SIDE) * k + j]);
-          return (value - t.sumOf(terms)) / (Math.hypot(...terms) || 1);
-        });
-        return Math.hypot(...errors);
-      };
-      expect(errorOf(await emulated(left, right)), name).toBeLessThan(3 * errorOf(await plain(left, right)));
-    }
+  /** The plain kernel as a large matmul gets it, which takes each sum in one piece. */
+  function sumWhole(k: number) {
+    const { target } = device() as any;
+    const { tiles } = target;
+    Object.assign(target, { matmulChunk: () => k, tiles: { ...tiles, f32: tiles.f32.slice(0, 1) } });
+    onTestFinished(() => void (delete target.matmulChunk, (target.tiles = tiles)));
+  }
 
-    const ones = new Float32Array(SIDE * k).fill(1);
-    const found = await emulated(ones.with(3, Infinity).with(k + 5, NaN), ones);
-    expect([...found.subarray(0, 2 * SIDE)].filter(Number.isFinite)).toEqual([]);
-    expect(new Set(found.subarray(2 * SIDE))).toEqual(new Set([k]));
-  });
+  test.for([64, 4001])(
+    "of depth %i has at most three times the plain kernel's error, at any scale",
+    async (k, { skip }) => {
+      needsMatrices(skip);
+      const [a, b] = [input(SIDE, k), input(SIDE, k)];
+      const chunk = Math.min(k, 32 * Math.floor(exactDepth(k) / 32));
+      sumWhole(k);
+      const plain = await compile(a, b);
+      expect(emulate(chunk, [t.matmulNT(a, b)])).toHaveLength(1);
+      const emulated = await compile(a, b);
+      const random = new t.Random("emulation");
+      for (const [name, scales] of Object.entries(SCALES)) {
+        const [left, right] = scales.map((scale) =>
+          Float32Array.from({ length: SIDE * k }, (_, i) => random.normal() * scale(Math.floor(i / k), i % k)),
+        );
+        // Each result's error counts against the size of its own terms, so a large row cannot hide a small one.
+        const errorOf = (found: Float32Array) => {
+          const errors = Array.from(found, (value, i) => {
+            const terms = t.range(k).map((j) => left[Math.floor(i / SIDE) * k + j] * right[(i % SIDE) * k + j]);
+            return (value - t.sumOf(terms)) / (Math.hypot(...terms) || 1);
+          });
+          return Math.hypot(...errors);
+        };
+        expect(errorOf(await emulated(left, right)), name).toBeLessThan(3 * errorOf(await plain(left, right)));
+      }
+
+      const ones = new Float32Array(SIDE * k).fill(1);
+      const found = await emulated(ones.with(3, Infinity).with(k + 5, NaN), ones);
+      expect([...found.subarray(0, 2 * SIDE)].filter(Number.isFinite)).toEqual([]);
+      expect(new Set(found.subarray(2 * SIDE))).toEqual(new Set([k]));
+    },
+  );
 
   test("passes the doctor's check, which one of plain f16 would fail", async ({ skip }) => {
     needsMatrices(skip);

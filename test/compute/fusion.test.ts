@@ -18,7 +18,7 @@ const target: Target = {
   stencilPixels: [4],
   canShare: () => false,
   matmulChunk: ({ k }) => k,
-  emulatedDepths: () => [],
+  emulatedChunk: () => undefined,
   persistentGroupCounts: () => [],
   reductionChunk: (_, depth) => depth,
 };

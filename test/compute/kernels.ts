@@ -308,7 +308,7 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       if (precision === "mixed") needsMixed(skip);
       const all = realTiles();
       const [, tile] = all[precision];
-      reschedule(() => ({ tiles: { ...all, [precision]: [tile] } }));
+      reschedule(() => ({ tiles: { ...all, [precision]: [{ ...tile, resident: 2 }] } }));
       const generated = vi.spyOn(Schedule.prototype, "shader");
       onTestFinished(() => generated.mockRestore());
       // Two tiles each way, with several runs in each.
