@@ -1,9 +1,17 @@
 // Prints indices and scalar expressions as WGSL, and binds the buffers that they touch.
 
-import { range } from "../arithmetic.js";
+import { lines, range } from "../arithmetic.js";
 import { type Atom, Index } from "../graph/indexing.js";
 import type { Operation } from "../graph/operations.js";
-import { type Access, type Buffer, type Expression, type Load, loadsOf, type Segment } from "../lowering/expression.js";
+import {
+  type Access,
+  type Buffer,
+  type Expression,
+  type Load,
+  loadsOf,
+  partsOf,
+  type Segment,
+} from "../lowering/expression.js";
 import { type Kernel, matricesIn, SEGMENT, type Store, storesAt, valuesOf } from "../lowering/kernel.js";
 import { regionOf, slotOf } from "../lowering/region.js";
 import { floatLiteral } from "./raw-shader.js";
@@ -119,6 +127,8 @@ export function lanesAt(stores: readonly Store[], first: Index, count: number, a
   return range(count).map((lane) => storesAt(stores, first.plus(lane), axis));
 }
 
+const TERMS_AT_ONCE = 16;
+
 /** Straight-line code in which equal values are computed once. An axis is the WGSL variable of the same name. */
 export class Block {
   readonly #lines: string[] = [];
@@ -149,6 +159,10 @@ export class Block {
 
   /** Evaluates every lane before writing any, since a kernel may overwrite what it reads. */
   store(lanes: Lanes): void {
+    const segments = partsOf(valuesOf(lanes.flat())).filter((part) => part.kind === "segment");
+    const boundsOf = ({ from, to }: Segment): string => `${this.value(from)} ${this.value(to)}`;
+    for (const bounds of new Set(segments.map(boundsOf)))
+      this.#sumSegments(segments.filter((one) => boundsOf(one) === bounds));
     const values = lanes.map((stores) =>
       stores.map(({ buffer, value }) => (buffer.storage === "f16" ? this.#narrowed(value) : this.value(value))),
     );
@@ -198,22 +212,29 @@ export class Block {
       case "load":
         return this.#load(expression);
       case "segment":
-        return this.#segment(expression);
+        this.#sumSegments([expression]);
+        return this.value(expression);
       case "matmul":
       case "reduction":
         return this.supplied(expression);
     }
   }
 
-  #segment({ from, to, body }: Segment): string {
-    const first = this.value(from);
-    const end = this.value(to);
-    const total = `segment${this.#lines.length}`;
+  /**
+   * Sums in one loop the `segments`, which have the same bounds. A frequent id's may have thousands of terms, each two loads
+   * away, so several are written out at once, which lets their loads overlap and keeps their order.
+   */
+  #sumSegments(segments: readonly Segment[]): void {
+    const [first, end] = [segments[0].from, segments[0].to].map((bound) => this.value(bound));
+    const next = `next${this.#lines.length}`;
+    const totals = segments.map((_, i) => `segment${this.#lines.length}_${i}`);
     const turn = new Block(this.bindings);
-    const term = turn.value(body);
-    this.#lines.push(`var ${total} = 0f;
-for (var ${SEGMENT} = ${first}; ${SEGMENT} < ${end}; ${SEGMENT}++) {\n${turn.toString()}\n${total} += ${term};\n}`);
-    return total;
+    const sums = segments.map(({ body }, i) => `${totals[i]} += ${turn.value(body)};`);
+    const addTerm = `{ let ${SEGMENT} = ${next}; ${next}++;\n${turn.toString()}\n${sums.join(" ")} }`;
+    this.#lines.push(`${totals.map((total) => `var ${total} = 0f;`).join(" ")} var ${next} = ${first};
+while (${next} + ${TERMS_AT_ONCE}u <= ${end}) {\n${lines(TERMS_AT_ONCE, () => addTerm)}\n}
+while (${next} < ${end}) ${addTerm}`);
+    segments.forEach((segment, i) => this.#values.set(segment, totals[i]));
   }
 
   #load({ buffer, index, lookup }: Load): string {

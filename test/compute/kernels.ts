@@ -260,6 +260,25 @@ export function testKernels(device: () => t.Device, kind: Kind) {
     expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
   });
 
+  test.for([3, 64])("a lookup's gradient of width %i adds a frequent id's rows in order", async (width) => {
+    const [rows, count] = [300, 600];
+    const ids = Uint32Array.from({ length: count }, (_, i) => (i % 3 ? Math.floor(Math.sqrt(i)) : 7));
+    const [picks, order, starts] = [count, count, rows + 1].map((size) => new t.Variable([size], "u32"));
+    const [table, gradient, result] = [input(rows, width), input(count, width), input(rows, width)];
+    const grouping = () => ({ order, starts: t.slice(starts, 0, 0, rows), ends: t.slice(starts, 0, 1, rows) });
+    const [sums] = t.gradients(t.mul(t.gather(table, picks, grouping), gradient), [table]);
+    const program = await device().compile([t.assign(result, sums)]);
+    const values = Float32Array.from({ length: gradient.size }, (_, i) => Math.sin(i));
+    const groups = t.groupIds(ids, rows);
+    device().write(order, groups.order);
+    device().write(starts, groups.starts);
+    device().write(gradient, values);
+    await program.run();
+    const expected = new Float32Array(result.size);
+    values.forEach((value, i) => (expected[ids[Math.floor(i / width)] * width + (i % width)] += value));
+    expect(await device().read(result)).toEqual(expected);
+  });
+
   if (kind === "webgpu") {
     const needsMixed = (skip) =>
       skip(!process.env.CI && !device().precisions.includes("mixed"), "needs f16 subgroup matrices");
