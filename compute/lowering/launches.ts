@@ -14,8 +14,8 @@ export type Launch = readonly Kernel[];
 
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
 const LOOK_BACK = 8;
-/** One that fills a temporary of this many bytes does not move ahead at all. */
-const LARGE_BYTES = 1 << 27;
+/** One that fills a temporary of this many bytes moves ahead by at most one. */
+const LARGE_BYTES = 1 << 23;
 
 interface Footprint {
   readonly kernel: Kernel;
@@ -36,7 +36,7 @@ export function groupLaunches(kernels: readonly Kernel[], target: Target): Launc
     const isLarge = next.writes.some(
       ({ buffer }) => !(buffer instanceof Variable) && byteLength(buffer) >= LARGE_BYTES,
     );
-    const recent = launches.slice(isLarge ? -1 : -LOOK_BACK);
+    const recent = launches.slice(isLarge ? -2 : -LOOK_BACK);
     const open = recent.slice(1 + recent.findLastIndex((launch) => launch.some((earlier) => conflict(earlier, next))));
     const existing = open.find(
       (launch) => launch[0].kernel.loop === loop && target.canShare(kernelsOf([...launch, next])),

@@ -22,9 +22,14 @@ export const isFused = ({ primitive }: Tensor): boolean =>
 /** The weights of a fused primitive. */
 export const weightsIn = (tensor: Tensor): readonly Tensor[] => tensor.inputs.slice(matricesOf(tensor).length);
 
+/** Storing this in the matmul's epilogue halves the bytes that a later kernel would read. */
+const roundsMatmul = ({ primitive, inputs }: Tensor): boolean =>
+  primitive.kind === "elementwise" && primitive.operation === "toHalf" && inputs[0].primitive.kind === "matmul";
+
 const mustBeStored = (tensor: Tensor): boolean =>
   ["variable", "matmul", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
   isFused(tensor) ||
+  roundsMatmul(tensor) ||
   depthOf(tensor) > UNROLL_LIMIT ||
   (tensor.loop?.next.includes(tensor) ?? false);
 

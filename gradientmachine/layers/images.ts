@@ -44,7 +44,9 @@ export const conv = defineLayer({
     expectToFit(geometry.span, bounds, layer);
     const filter = [x.shape[3] / geometry.groups, ...geometry.size];
     const init = scaledUniform(t.product(filter));
-    const y = t.convolve(x, layer.parameter("weight", [options.filters, ...filter], init), geometry);
+    // This changes no value, but has the gradient stored in 16 bits too.
+    const images = x.isHalf ? t.roundToHalf(x) : x;
+    const y = t.convolve(images, layer.parameter("weight", [options.filters, ...filter], init), geometry);
     return options.bias ? t.add(y, layer.parameter("bias", [options.filters], init)) : y;
   },
 });
