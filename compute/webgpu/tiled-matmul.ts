@@ -4,7 +4,7 @@
 import { ceilDiv, lines, range, roundUp } from "../arithmetic.js";
 import { Index } from "../graph/indexing.js";
 import type { Expression } from "../lowering/expression.js";
-import { BATCH, mapStores, type MatmulKernel, type ReduceKernel } from "../lowering/kernel.js";
+import { BATCH, isWrittenBy, mapStores, type MatmulKernel, type ReduceKernel } from "../lowering/kernel.js";
 import { oneTileOf } from "../lowering/tile-reductions.js";
 import { inOneWorkgroup, reduceCode } from "./elementwise.js";
 import type { KernelCode, ShaderBuilder } from "./shader.js";
@@ -170,7 +170,9 @@ export function tiledMatmulCode(
   const fetch = (depth: string): string => `${a.fetch("firstRow", depth)}\n${b.fetch("firstColumn", depth)}`;
 
   const { finish, bindings } = epilogue(shader, kernel, tile, parts * batch);
-  const workgroup = { threads: how.threads, lone: { bindings, isWide: true } };
+  // What is written may be bound only once. Of what the epilogue reads, the follower may need another region.
+  const written = new Map([...bindings].filter(([buffer]) => isWrittenBy(buffer, kernel)));
+  const workgroup = { threads: how.threads, lone: { bindings: written, isWide: true } };
   const reduction = follower && reduceCode(shader, oneTileOf(follower, n, tile), workgroup);
   const reduceTile =
     reduction &&

@@ -175,7 +175,7 @@ export class Block {
     }
   }
 
-  /** A value that is stored in f16 has been rounded already, if not by its last operation. */
+  /** A last `toHalf` becomes the narrowing itself. Any other value that is stored in f16 is rounded already. */
   #narrowed(value: Expression): string {
     const isRounding = value.kind === "apply" && value.operation === "toHalf";
     return isRounding ? `narrow(${this.value(value.operands[0])})` : `f16(${this.value(value)})`;

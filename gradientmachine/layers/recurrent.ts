@@ -12,7 +12,7 @@ interface CellInputs {
   /** All gates' parts from the input and from the first state, which is the output: [tokens, gates · size]. */
   readonly fromInput: t.Tensor;
   readonly fromState: t.Tensor;
-  /** Their sum. */
+  /** Their sum, which a GRU does not take. */
   readonly total: t.Tensor;
   /** Cuts one of those into its gates. These and the states are [tokens, size]. */
   readonly gatesOf: (all: t.Tensor) => t.Tensor[];
@@ -61,7 +61,7 @@ const gruCell: Cell = {
 };
 
 /**
- * The input's part of all steps, the sum and its gradient are the largest tensors of a recurrence, so they are kept in
+ * The input's part of all steps, the sum and its gradient are the largest tensors of an `rnn` or an `lstm`, so they are kept in
  * 16 bits. Backward computes the gates again from the sum. The states stay in f32.
  */
 function sumInF16(fromInput: t.Tensor, fromState: t.Tensor): t.Tensor {

@@ -19,6 +19,7 @@ const target: Target = {
   canShare: () => false,
   matmulChunk: ({ k }) => k,
   emulatedChunk: () => undefined,
+  tilesHoldRuns: () => false,
   persistentGroupCounts: () => [],
   reductionChunk: (_, depth) => depth,
 };

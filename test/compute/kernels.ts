@@ -332,9 +332,12 @@ export function testKernels(device: () => t.Device, kind: Kind) {
       onTestFinished(() => generated.mockRestore());
       // Two tiles each way, with several runs in each.
       const [rows, columns] = [2 * tile.rows, 2 * tile.columns];
-      const y = t.add(t.matmulNT(input(rows, 8), input(columns, 8)), input(columns));
+      // The epilogue and the reduction read parameters that lie far apart in one variable.
+      const parameters = input(8192);
+      const [bias, gain] = [0, 4096].map((first) => t.slice(parameters, 0, first, columns));
+      const y = t.add(t.matmulNT(input(rows, 8), input(columns, 8)), bias);
       const runs = t.reshape(precision === "mixed" ? t.roundToHalf(y) : y, [rows / 32, 32, columns]);
-      const means = t.mean(runs, [1]);
+      const means = t.mean(t.mul(runs, gain), [1]);
       const variances = t.mean(t.square(t.sub(runs, means)), [1]);
       const outputs = [y, ...[means, variances].map((ofRuns) => t.sum(t.mul(ofRuns, input(...ofRuns.shape)), [0]))];
       expect(await t.errorAgainstReference(device(), outputs, precision)).toBeLessThan(t.TOLERANCE[precision]);
