@@ -90,9 +90,8 @@ export function multiplyOnSubgroups(
       (sum, y, x) => `${sum} = subgroupMatrixMultiplyAccumulate(${left}${step}_${y}, ${right}${step}_${x}, ${sum});`,
       into,
     );
-  const multiplyLows = (
-    step: number,
-  ): string => `${read("b_low", b, step, 1)} ${multiply("a", "b_low", step, sumNames[1])}
+  const multiplyLows = (step: number): string =>
+    `${read("b_low", b, step, 1)} ${multiply("a", "b_low", step, sumNames[1])}
 ${read("a_low", a, step, 1)} ${multiply("a_low", "b", step, sumNames[1])}`;
   const multiplyStep = (left: string, step: number): string =>
     `${read("b", b, step)}\n${multiply(left, "b", step)}\n${tile.isEmulated ? multiplyLows(step) : ""}`;

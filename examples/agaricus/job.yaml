@@ -9,4 +9,4 @@ layers:
 cost: { type: logistic, label: label }
 evaluators: [accuracy]
 optimizer: { type: coordinateDescent, learningRate: 1, l1: 0.001, tolerance: 0.001 }
-train: { passes: 200, batchSize: 1024 }
+train: { passes: 200 }

@@ -1,5 +1,5 @@
 // The transcendental functions over the whole range of f32, where a comparison on normal samples never goes.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
 import { loadF16Codec } from "../../dist/util/index.js";
 import { describeOnDevices } from "../support/devices.js";
@@ -34,12 +34,23 @@ describeOnDevices("extremes", (device, kind) => {
     expect(await misses(t.exp, Math.exp, evenly(-87.3, 88), (x, y) => ulps(x) * ULP * y)).toEqual([]);
   });
 
-  test("rounding to f16 takes the nearest, a tie to the even one, and overflows to infinity", async () => {
-    const { narrow, widen } = loadF16Codec();
-    const ties = [2049, 2051, 65519, 65520, -65520, 2 ** -25, 3 * 2 ** -25];
-    const values = [...everywhere, ...ties];
-    expect(await mapped(t.roundToHalf, values)).toEqual(values.map((x) => widen(narrow(x))));
-  });
+  // A GPU whose hardware rounds otherwise works on the bits.
+  const ways = kind === "webgpu" ? ["as the device chooses", "on the bits"] : ["as the device chooses"];
+  test.for(ways)(
+    "rounding to f16 %s takes the nearest, a tie to the even one, and overflows to infinity",
+    async (way) => {
+      const { target } = device() as any;
+      if (way === "on the bits") {
+        const { rounding } = target;
+        onTestFinished(() => void (target.rounding = rounding));
+        target.rounding = "bits";
+      }
+      const { narrow, widen } = loadF16Codec();
+      const ties = [2049, 2051, 65519, 65520, -65520, 2 ** -25, 3 * 2 ** -25];
+      const values = [...everywhere, ...ties];
+      expect(await mapped(t.roundToHalf, values)).toEqual(values.map((x) => widen(narrow(x))));
+    },
+  );
 
   test("exp vanishes below that", async () => {
     expect(await mapped(t.exp, [-104, -1000, -1e10, t.LOWEST])).toEqual([0, 0, 0, 0]);
