@@ -139,14 +139,17 @@ export class Schedule implements Target {
     this.emulates = !rolled && this.tiles.emulated.length > 0;
     const isWide = fits({ threads: 2 * THREADS, scratch: (2 * THREADS * MAX_TOTALS) / 4 });
     this.#maxLoopThreads = isWide ? 2 * THREADS : THREADS;
-    const squares = ATTENTION_REGISTER_TILES.map((tile) => registerCandidate({ ...tile, rolled }));
+    // A software driver takes minutes to compile the largest squares.
+    const inOrder = <T>(tiles: readonly T[]): readonly T[] => (rolled ? tiles.toReversed() : tiles);
     this.#attentionTiles = {
-      f32: (rolled ? squares.toReversed() : squares).find(fits),
+      f32: inOrder(ATTENTION_REGISTER_TILES)
+        .map((tile) => registerCandidate({ ...tile, rolled }))
+        .find(fits),
       mixed:
         matrices &&
-        ATTENTION_SUBGROUP_TILES.map((tile) => subgroupCandidate({ ...tile, rolled }, matrices)).find((tile) =>
-          fits({ ...tile, scratch: Math.max(tile.scratch, scoresScratch(tile)) }),
-        ),
+        inOrder(ATTENTION_SUBGROUP_TILES)
+          .map((tile) => subgroupCandidate({ ...tile, rolled }, matrices))
+          .find((tile) => fits({ ...tile, scratch: Math.max(tile.scratch, scoresScratch(tile)) })),
     };
   }
 
