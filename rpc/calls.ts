@@ -3,6 +3,7 @@
 import type { MethodDefinition } from "@grpc/proto-loader";
 import { asBytes } from "../util/index.js";
 import type { Address } from "./address.js";
+import { keepMessage } from "./message-pool.js";
 import type { RawCall } from "./raw-call.js";
 import { Code, PreconditionError } from "./status.js";
 import type { Transport } from "./transport.js";
@@ -59,10 +60,11 @@ export class Stream<Sent, Received> {
     return this.rawCall.write(serializeParts(message, this.serialize));
   }
 
-  async read(): Promise<Received | undefined> {
+  /** The bytes of a message that `isKept` stay valid for ever. */
+  async read(isKept = false): Promise<Received | undefined> {
     const bytes = await this.rawCall.read();
     try {
-      return bytes && this.deserialize(asBytes(bytes));
+      return bytes && this.deserialize(asBytes(isKept ? keepMessage(bytes) : bytes));
     } catch (error) {
       throw new PreconditionError(`a message is malformed: ${(error as Error).message}`);
     }
@@ -77,35 +79,46 @@ export function openStream<Request, Reply>(
   return new Stream(transport.call(address, path), requestSerialize, responseDeserialize);
 }
 
-/** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
-export async function runCall<Request, Reply>(
-  stream: Stream<Request, Reply>,
-  seconds: number,
-  requests: Iterable<Request> | AsyncIterable<Request>,
-  receive: (reply: Reply) => void,
-): Promise<void> {
-  const { rawCall } = stream;
-  // The timer must not keep the process alive, since `requests` never ends if its step has failed.
+/** Runs `exchange`, and cancels its call after that or after `seconds`. */
+async function withDeadline<T>(rawCall: RawCall, seconds: number, exchange: () => Promise<T>): Promise<T> {
+  // The timer must not keep the process alive, since a call's requests never end if its step has failed.
   const timer = setTimeout(() => rawCall.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }), seconds * 1000).unref();
   try {
-    for await (const request of requests) await stream.write(request);
-    rawCall.end();
-    for (let reply; (reply = await stream.read());) receive(reply);
+    return await exchange();
   } finally {
     clearTimeout(timer);
     rawCall.cancel();
   }
 }
 
-/** Makes a call of one request and one reply. The reply's bytes stay valid, since no later message reuses their memory. */
-export async function unaryCall<Request, Reply>(
+/** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
+export function runCall<Request, Reply>(
+  stream: Stream<Request, Reply>,
+  seconds: number,
+  requests: Iterable<Request> | AsyncIterable<Request>,
+  receive: (reply: Reply) => void,
+): Promise<void> {
+  return withDeadline(stream.rawCall, seconds, async () => {
+    for await (const request of requests) await stream.write(request);
+    stream.rawCall.end();
+    for (let reply; (reply = await stream.read());) receive(reply);
+  });
+}
+
+/** Makes a call of one request and one reply, whose bytes stay valid. */
+export function unaryCall<Request, Reply>(
   stream: Stream<Request, Reply>,
   seconds: number,
   request: Request,
 ): Promise<Reply> {
-  let only: Reply | undefined;
-  await runCall(stream, seconds, [request], (reply) => (only = reply));
-  return only!;
+  return withDeadline(stream.rawCall, seconds, async () => {
+    void stream.write(request);
+    stream.rawCall.end();
+    const reply = await stream.read(true);
+    // This waits for the status.
+    await stream.read();
+    return reply!;
+  });
 }
 
 export async function readRequest<Request>(call: Messages<never, Request>): Promise<Request> {

@@ -6,13 +6,15 @@ import type { Socket } from "node:net";
 import type * as Grpc from "@grpc/grpc-js";
 import { type Address, type Credentials, formatAddress } from "./address.js";
 import { type Handler, Stream } from "./calls.js";
-import { type Listener, MAX_STREAMS, openListener } from "./listener.js";
+import { MAX_STREAMS } from "./http2/connection.js";
+import { WINDOW_BYTES } from "./http2/stream.js";
+import { type Listener, openListener } from "./listener.js";
 import { callMetadata, checkCall, unknownMethod } from "./metadata.js";
 import { MAX_MESSAGE_BYTES, type RawCall } from "./raw-call.js";
-import { Code, StatusError, statusOf } from "./status.js";
+import { CANCELLED, StatusError, statusOf } from "./status.js";
 import { ThreadTransport } from "./thread-transport.js";
 import { tlsOptions } from "./tls.js";
-import { type Accept, Http2Transport, WINDOW_BYTES } from "./transport.js";
+import { type Accept, Http2Transport } from "./transport.js";
 
 /** grpc-js is loaded on first use: that takes a tenth of a second, and most trainers never need it. */
 const grpc = (): typeof Grpc => createRequire(import.meta.url)("@grpc/grpc-js");
@@ -88,13 +90,12 @@ export async function listen(
   const accept: Accept = (path, call) =>
     void serveBulk(path, call).catch((error: unknown) => call.end(statusOf(error)));
   const transport = new Http2Transport();
-  const bulk = transport.createServer(credentials, accept);
 
   const sockets = new Set<Socket>();
   const listener = await openListener({ ...address, handshakeSeconds }, (socket, { isBulk, isEncrypted }) => {
+    if (isBulk) return transport.serve(socket, credentials, accept);
     sockets.add(socket.on("close", () => sockets.delete(socket)));
-    if (isBulk) bulk.emit("connection", socket);
-    else (isEncrypted ? encrypted : plain).injector.injectConnection(socket);
+    (isEncrypted ? encrypted : plain).injector.injectConnection(socket);
   });
   const threads = wirePorts.map(() => new ThreadTransport());
   const close = (): void => {
@@ -148,7 +149,7 @@ function refuseUnknownMethods(server: Grpc.Server): void {
 function toGrpcHandler(handler: Handler<never, unknown>): Grpc.handleBidiStreamingCall<unknown, unknown> {
   return (call) => {
     const requests = call.iterator({ destroyOnReturn: false }) as AsyncIterator<never, undefined>;
-    const cancelled = (): Promise<never> => Promise.reject(new StatusError(Code.CANCELLED, "the call was cancelled"));
+    const cancelled = (): Promise<never> => Promise.reject(new StatusError(CANCELLED.code, CANCELLED.details));
     handler({
       read: () => requests.next().then(({ value }) => value, cancelled),
       write: (reply) => new Promise((resolve) => call.write(reply, () => resolve())),

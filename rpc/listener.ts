@@ -5,22 +5,18 @@ import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { createServer as createTlsServer } from "node:tls";
 import type { Address } from "./address.js";
-
-/** A setting from HTTP/2's experimental range, which marks a bulk connection. Other servers ignore it. */
-export const BULK_SETTING = 0xf5c1;
+import { decodeSettings, encodeFrameHeader, FRAME_HEADER_BYTES, FrameType, PREFACE, Setting } from "./http2/frames.js";
 
 /** Per port. A trainer makes three to each server, and a job has up to 1024 trainers. */
 const MAX_CONNECTIONS = 4096;
-/** Per connection. Each communicator keeps up to three open. */
-export const MAX_STREAMS = 4096;
 export const HANDSHAKE_SECONDS = 30;
 
 /** The first byte of a connection that uses TLS. */
 const TLS_HANDSHAKE = 0x16;
 /** An empty SETTINGS frame, from which a caller that expects TLS learns that there is none. */
-const EMPTY_SETTINGS = Uint8Array.of(0, 0, 0, 4, 0, 0, 0, 0, 0);
-/** Where the payload of a client's first frame begins: after HTTP/2's preface, and the frame's header. */
-const SETTINGS_START = 24 + 9;
+const EMPTY_SETTINGS = encodeFrameHeader({ length: 0, type: FrameType.SETTINGS, flags: 0, streamId: 0 });
+/** Where the payload of a client's first frame begins. */
+const SETTINGS_START = PREFACE.length + FRAME_HEADER_BYTES;
 const MAX_SETTINGS_BYTES = 256;
 
 /** By default, a listener takes every address and a free port. */
@@ -63,7 +59,7 @@ export async function openListener(
       if (wantsTls) return void tlsServer!.emit("connection", socket);
       clearTimeout(pending.get(key)?.deadline);
       pending.delete(key);
-      serve(socket, { isBulk: settings!.includes(BULK_SETTING), isEncrypted });
+      serve(socket, { isBulk: settings!.has(Setting.BULK), isEncrypted });
     };
     socket.on("error", () => {}).on("readable", onReadable);
   }
@@ -94,10 +90,10 @@ export async function openListener(
 const connectionKey = ({ localAddress, remoteAddress, remotePort }: Socket): string =>
   `${localAddress} ${remoteAddress} ${remotePort}`;
 
-/** Returns the identifiers in a client's first frame, once all of it has come. */
-function parseSettings(opening: Buffer): number[] | undefined {
+/** Returns the settings in a client's first frame, once all of it has come. */
+function parseSettings(opening: Buffer): Map<number, number> | undefined {
   if (opening.length < SETTINGS_START) return undefined;
-  const length = Math.min(opening.readUIntBE(24, 3), MAX_SETTINGS_BYTES);
+  const length = Math.min(opening.readUIntBE(PREFACE.length, 3), MAX_SETTINGS_BYTES);
   if (opening.length < SETTINGS_START + length) return undefined;
-  return Array.from({ length: Math.floor(length / 6) }, (_, i) => opening.readUInt16BE(SETTINGS_START + 6 * i));
+  return decodeSettings(opening.subarray(SETTINGS_START, SETTINGS_START + length));
 }

@@ -24,6 +24,8 @@ export interface Status {
   readonly details: string;
 }
 
+export const CANCELLED: Status = { code: Code.CANCELLED, details: "the call was cancelled" };
+
 export class StatusError extends Error implements Status {
   constructor(
     readonly code: number,

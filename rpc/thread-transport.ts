@@ -1,11 +1,12 @@
-// A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Messages cross
-// in buffers of shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
+// A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Large messages cross
+// in shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
 
-import { copyInto, FailureSignal, isShared, WorkerClient } from "../util/index.js";
+import { copyInto, FailureSignal, inBackground, isShared, WorkerClient } from "../util/index.js";
 import type { Address } from "./address.js";
 import type { ListenerOptions } from "./listener.js";
+import { allocateMessage, releaseMessage } from "./message-pool.js";
 import type { RawCall } from "./raw-call.js";
-import { Code, type Status, StatusError } from "./status.js";
+import { CANCELLED, Code, type Status, StatusError } from "./status.js";
 import type { Accept, Transport } from "./transport.js";
 
 /** A call's `id` is positive if this thread began it, and negative if the worker accepted it. */
@@ -16,7 +17,7 @@ export type Command =
   | { readonly kind: "listen"; readonly options: ListenerOptions }
   | { readonly kind: "call"; readonly id: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write"; readonly id: number; readonly parts: readonly Uint8Array[] }
-  | { readonly kind: "read"; readonly id: number; readonly bytes: Uint8Array }
+  | { readonly kind: "read"; readonly id: number }
   | { readonly kind: "end" | "cancel"; readonly id: number; readonly status?: Status };
 
 export type Accepted = { readonly id: number; readonly path: string };
@@ -31,8 +32,6 @@ export interface WorkerSetup {
 
 export const HEARTBEAT_MS = 500;
 export const MAX_THREADS = 16;
-/** A piece of a tensor, and its message's other fields. */
-const BUFFER_BYTES = (1 << 20) + (1 << 12);
 
 /** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
 export function wireThreadsFor(processes: number, cores: number): number {
@@ -42,7 +41,6 @@ export function wireThreadsFor(processes: number, cores: number): number {
 
 export class ThreadTransport implements Transport {
   readonly worker: WorkerClient<Command, unknown, Accepted>;
-  readonly #buffers: Uint8Array[] = [];
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
@@ -87,27 +85,16 @@ export class ThreadTransport implements Transport {
       throw new StatusError(error.details === undefined ? Code.UNAVAILABLE : error.code!, error.message!);
     });
   }
-
-  takeBuffer(bytes = BUFFER_BYTES): Uint8Array {
-    const free = bytes <= BUFFER_BYTES ? this.#buffers.pop() : undefined;
-    return free ?? new Uint8Array(new SharedArrayBuffer(Math.max(bytes, BUFFER_BYTES)));
-  }
-
-  returnBuffer(buffer?: Uint8Array): void {
-    if (buffer?.length === BUFFER_BYTES) this.#buffers.push(buffer);
-  }
 }
-
-type BufferRead = { readonly buffer: Uint8Array; readonly message: Promise<Uint8Array | undefined> };
 
 /** The worker is kept one message ahead in each direction. */
 class ThreadCall implements RawCall {
   #written: Promise<void> = Promise.resolve();
   /** The last write that was in place. */
   #sent?: Promise<unknown>;
-  #prefetched?: BufferRead;
-  /** The buffer of the message that `read` last returned. */
-  #current?: Uint8Array;
+  #prefetched?: Promise<Uint8Array | undefined>;
+  /** Set once the worker may reuse the memory of the call's messages. */
+  #finalStatus?: Status;
 
   constructor(
     private readonly transport: ThreadTransport,
@@ -123,10 +110,10 @@ class ThreadCall implements RawCall {
       this.#sent = transport.request({ kind: "write", id, parts: own }).catch(() => {});
       return previous;
     }
-    const buffer = transport.takeBuffer(parts.reduce((sum, part) => sum + part.length, 0));
-    const length = parts.reduce((at, part) => copyInto(buffer, part, at), 0);
-    const free = (): void => transport.returnBuffer(buffer);
-    this.#written = transport.request({ kind: "write", id, parts: [buffer.subarray(0, length)] }).then(free, free);
+    const message = allocateMessage(parts.reduce((sum, part) => sum + part.length, 0));
+    parts.reduce((at, part) => copyInto(message, part, at), 0);
+    const release = (): void => releaseMessage(message);
+    this.#written = transport.request({ kind: "write", id, parts: [message] }).then(release, () => {});
     return previous;
   }
 
@@ -135,47 +122,24 @@ class ThreadCall implements RawCall {
   }
 
   async read(): Promise<Uint8Array | undefined> {
-    const { buffer, message } = this.#advance() ?? this.#fetch();
-    const bytes = await message;
-    if (bytes) {
-      this.#current = buffer;
-      this.#prefetched = this.#fetch();
-    } else this.transport.returnBuffer(buffer);
-    return bytes;
+    const message = await (this.#prefetched ?? this.#fetch());
+    if (this.#finalStatus) throw new StatusError(this.#finalStatus.code, this.#finalStatus.details);
+    if (message) this.#prefetched = inBackground(this.#fetch());
+    return message;
   }
 
   end(status?: Status): void {
     void this.transport.worker.call({ kind: "end", id: this.id, status });
     // A call is over once its server has ended it.
-    if (this.id < 0) this.#returnBuffers();
+    if (this.id < 0) this.#finalStatus ??= CANCELLED;
   }
 
-  cancel(status?: Status): void {
+  cancel(status = CANCELLED): void {
     void this.transport.worker.call({ kind: "cancel", id: this.id, status });
-    this.#returnBuffers();
+    this.#finalStatus ??= status;
   }
 
-  #returnBuffers(): void {
-    const prefetched = this.#advance();
-    // Shared memory that is dropped stays until both threads have collected their garbage.
-    const free = (): void => this.transport.returnBuffer(prefetched?.buffer);
-    void prefetched?.message.then(free, free);
-  }
-
-  /** Frees the last message's buffer, and takes the prefetched read, if there is one. */
-  #advance(): BufferRead | undefined {
-    const prefetched = this.#prefetched;
-    this.transport.returnBuffer(this.#current);
-    this.#current = undefined;
-    this.#prefetched = undefined;
-    return prefetched;
-  }
-
-  #fetch(): BufferRead {
-    const buffer = this.transport.takeBuffer();
-    const message = this.transport.request<Uint8Array | undefined>({ kind: "read", id: this.id, bytes: buffer });
-    // A prefetch may fail before anything awaits it.
-    message.catch(() => {});
-    return { buffer, message };
+  #fetch(): Promise<Uint8Array | undefined> {
+    return this.transport.request({ kind: "read", id: this.id });
   }
 }

@@ -2,14 +2,14 @@
 
 import { parentPort, workerData } from "node:worker_threads";
 import { notify, serveCalls } from "../util/index.js";
-import type { Http2Call } from "./raw-call.js";
+import type { Http2Call } from "./http2/call.js";
 import { type Accepted, type Command, HEARTBEAT_MS, type WorkerSetup } from "./thread-transport.js";
 import { Http2Transport } from "./transport.js";
 
 const { heartbeats, busySeconds, leaseSeconds } = workerData as WorkerSetup;
 const transport = new Http2Transport({ leaseSeconds });
-/** The calls that have not been cancelled or, on the server's side, ended. `written` keeps a call's writes in order. */
-const calls = new Map<number, { call: Http2Call; written?: Promise<void> }>();
+/** The calls that have not been cancelled or, on the server's side, ended. */
+const calls = new Map<number, Http2Call>();
 let lastAccepted = 0;
 
 /** Intervals are counted rather than timed, so that a pause of the whole process does not count. */
@@ -30,7 +30,7 @@ serveCalls((command: Command): unknown => {
   if (command.kind === "waitForReady") return transport.waitForReady(command.address);
   if (command.kind === "listen") {
     return transport.listen(command.options, (path, call) => {
-      calls.set(--lastAccepted, { call });
+      calls.set(--lastAccepted, call);
       notify({ id: lastAccepted, path } satisfies Accepted);
     });
   }
@@ -39,14 +39,13 @@ serveCalls((command: Command): unknown => {
     // The thread exits once its sockets have flushed and closed.
     return parentPort!.close();
   }
-  if (command.kind === "call") calls.set(command.id, { call: transport.call(command.address, command.path) });
-  const entry = calls.get(command.id);
-  if (!entry) return undefined;
-  const { call, written = Promise.resolve() } = entry;
-  if (command.kind === "read") return call.read(command.bytes);
-  if (command.kind === "write") return (entry.written = written.then(() => call.write(command.parts)));
-  if (command.kind === "end" && command.id < 0) calls.delete(command.id);
-  if (command.kind === "end") return written.then(() => call.end(command.status));
-  if (command.kind === "cancel" && calls.delete(command.id)) call.cancel(command.status);
+  if (command.kind === "call") calls.set(command.id, transport.call(command.address, command.path));
+  const call = calls.get(command.id);
+  // The main thread asks for a message while it still uses the one before.
+  if (command.kind === "read") return call?.read(1);
+  if (command.kind === "write") return call?.write(command.parts);
+  if (command.kind === "end") call?.end(command.status);
+  if (command.kind === "cancel") call?.cancel(command.status);
+  if (command.kind === "cancel" || (command.kind === "end" && command.id < 0)) calls.delete(command.id);
   return undefined;
 });

@@ -1,15 +1,17 @@
 // Makes and serves calls on this thread. A connection that breaks fails its calls, and only `waitForReady` retries.
 
-import { once } from "node:events";
-import { type ClientHttp2Session, connect, createServer, type Http2Server, type Http2Session } from "node:http2";
+import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { TLSSocket } from "node:tls";
 import { type Address, type Credentials, formatAddress } from "./address.js";
-import { keepAlive } from "./keepalive.js";
-import { BULK_SETTING, type Listener, type ListenerOptions, MAX_STREAMS, openListener } from "./listener.js";
-import { callMetadata, checkCall } from "./metadata.js";
-import { Http2Call, type RawCall } from "./raw-call.js";
+import { Http2Call, requestHeaders } from "./http2/call.js";
+import { Http2Connection } from "./http2/connection.js";
+import { keepAlive } from "./http2/keepalive.js";
+import { type Listener, type ListenerOptions, openListener } from "./listener.js";
+import { checkCall } from "./metadata.js";
+import type { RawCall } from "./raw-call.js";
 import { Code, StatusError } from "./status.js";
-import { connectTls, tlsFailure } from "./tls.js";
+import { tlsFailure } from "./tls.js";
 
 export type Accept<Call = RawCall> = (path: string, call: Call) => void;
 
@@ -22,18 +24,15 @@ export interface Transport {
   close(): void;
 }
 
-/** A stream's flow-control window. HTTP/2's default of 64 KiB would idle any fast link. */
-export const WINDOW_BYTES = 1 << 22;
-
-/** Streams bound the memory in flight, so the session need not. */
-const SESSION = { maxSessionMemory: 1 << 12, settings: { initialWindowSize: WINDOW_BYTES } };
 const MIN_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
-const CONTENT = { "content-type": "application/grpc" };
 
 export class Http2Transport implements Transport {
-  readonly #clients = new Map<string, ClientHttp2Session>();
-  readonly #sessions = new Set<Http2Session>();
+  /** The connections that this side has made, by their address. There are several only if a server limits their streams. */
+  readonly #clients = new Map<string, Set<Http2Connection>>();
+  readonly #connections = new Set<Http2Connection>();
+  /** The encoded headers of each kind of call. */
+  readonly #requestHeaders = new Map<string, Buffer>();
   readonly #listeners: Listener[] = [];
   #isClosed = false;
 
@@ -45,11 +44,9 @@ export class Http2Transport implements Transport {
 
   async waitForReady(address: Address): Promise<void> {
     for (let backoffMs = MIN_BACKOFF_MS; !this.#isClosed; backoffMs = Math.min(1.5 * backoffMs, MAX_BACKOFF_MS)) {
-      const session = this.#connect(address);
       try {
         // A proxy takes a connection whether or not the server is there, and only a server sends settings.
-        const opened = [once(session, "remoteSettings").then(() => true), once(session, "close").then(() => false)];
-        if (await Promise.race(opened)) return;
+        return await this.#connect(address).ready.promise;
       } catch (error) {
         const failure = tlsFailure(error as Error);
         if (failure) throw failure;
@@ -60,61 +57,52 @@ export class Http2Transport implements Transport {
   }
 
   call(address: Address, path: string): Http2Call {
-    const headers = { ":method": "POST", ":path": path, te: "trailers", ...CONTENT, ...callMetadata(address) };
-    return new Http2Call(this.#connect(address).request(headers), "client");
+    const key = `${formatAddress(address)} ${path} ${address.credentials?.token}`;
+    if (!this.#requestHeaders.has(key)) this.#requestHeaders.set(key, requestHeaders(address, path));
+    return new Http2Call(this.#connect(address).openStream(), this.#requestHeaders.get(key));
   }
 
   async listen(options: ListenerOptions, accept: Accept<Http2Call>): Promise<number> {
-    const server = this.createServer(options.credentials, accept);
-    const listener = await openListener(options, (socket) => server.emit("connection", socket));
+    const listener = await openListener(options, (socket) => this.serve(socket, options.credentials, accept));
     if (this.#isClosed) listener.close();
     else this.#listeners.push(listener);
     return listener.address.port;
   }
 
-  /** The server has no port: emit its connections on it. */
-  createServer(credentials: Credentials | undefined, accept: Accept<Http2Call>): Http2Server {
-    const server = createServer({ ...SESSION, settings: { ...SESSION.settings, maxConcurrentStreams: MAX_STREAMS } });
-    server.on("session", (session) => this.#track(session).setLocalWindowSize(4 * WINDOW_BYTES));
-    return server.on("stream", (stream, headers) => {
-      const call = new Http2Call(stream, "server");
-      if (stream.closed || stream.destroyed) return;
-      stream.respond({ ":status": 200, ...CONTENT }, { waitForTrailers: true });
-      const refusal = checkCall(credentials, stream.session!.encrypted!, headers[":path"]!, headers);
+  /** Serves a connection that a listener has accepted. */
+  serve(socket: Socket, credentials: Credentials | undefined, accept: Accept<Http2Call>): void {
+    const connection = Http2Connection.accept(socket, (stream, headers) => {
+      const call = new Http2Call(stream);
+      const refusal = checkCall(credentials, socket instanceof TLSSocket, headers[":path"], headers);
       if (refusal) call.end(refusal);
-      else accept(headers[":path"]!, call);
+      else accept(headers[":path"], call);
     });
+    addUntilClosed(this.#connections, connection);
   }
 
+  /** A call that is ended in this turn of the event loop still sends its status. */
   close(): void {
     this.#isClosed = true;
     for (const listener of this.#listeners) listener.close();
-    // This is deferred for the same reason as `Http2Call.cancel`.
-    setImmediate(() => this.#sessions.forEach((session) => session.destroy()));
+    setImmediate(() => this.#connections.forEach((connection) => connection.close()));
   }
 
-  /** Reuses the session with `address` if one is open. */
-  #connect(address: Address): ClientHttp2Session {
+  /** Reuses a connection to `address` if one can take another call. */
+  #connect(address: Address): Http2Connection {
     const target = formatAddress(address);
-    const known = this.#clients.get(target);
-    if (known && !known.closed && !known.destroyed) return known;
+    const known = this.#clients.get(target) ?? new Set();
+    for (const connection of known) if (connection.canOpenStream) return connection;
     const { leaseSeconds } = this.options;
-    const settings = { ...SESSION.settings, ...(!leaseSeconds && { customSettings: { [BULK_SETTING]: 1 } }) };
-    const createConnection = address.credentials?.tls && (() => connectTls(address));
-    const session = connect(`http${createConnection ? "s" : ""}://${target}`, {
-      ...SESSION,
-      createConnection,
-      settings,
-    });
-    this.#track(session).once("connect", () => session.destroyed || session.setLocalWindowSize(4 * WINDOW_BYTES));
-    if (leaseSeconds) keepAlive(session, leaseSeconds);
-    this.#clients.set(target, session);
-    return session;
+    const connection = Http2Connection.connect(address, !leaseSeconds);
+    if (leaseSeconds) keepAlive(connection, leaseSeconds);
+    this.#clients.set(target, known);
+    addUntilClosed(known, connection);
+    addUntilClosed(this.#connections, connection);
+    return connection;
   }
+}
 
-  /** A session's error needs no handling here, since each of its streams gets it. */
-  #track(session: Http2Session): Http2Session {
-    this.#sessions.add(session);
-    return session.on("error", () => {}).on("close", () => this.#sessions.delete(session));
-  }
+function addUntilClosed(connections: Set<Http2Connection>, connection: Http2Connection): void {
+  connections.add(connection);
+  void connection.closed.promise.then(() => connections.delete(connection));
 }

@@ -31,7 +31,8 @@ export class GroupRelay {
 
   send(source: number, destination: number, values: Uint8Array): Promise<void> {
     const message = this.#message(source, destination);
-    message.values.resolve(values);
+    // The receiver's reply outlasts the sender's call, and so the memory of its request.
+    message.values.resolve(Buffer.from(values));
     return this.wait(message.received.promise, () => `trainer ${destination}`);
   }
 

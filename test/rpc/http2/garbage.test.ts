@@ -13,7 +13,7 @@ const PROGRAM = `
   });`;
 
 test("threads that first collect at the same moment all succeed", async () => {
-  const url = String(new URL("../../dist/rpc/garbage.js", import.meta.url));
+  const url = String(new URL("../../../dist/rpc/http2/garbage.js", import.meta.url));
   for (let round = 0; round < 3; round++) {
     const workerData = { url, arrived: new Int32Array(new SharedArrayBuffer(4)) };
     const exits = Array.from({ length: THREADS }, () => once(new Worker(PROGRAM, { eval: true, workerData }), "exit"));
