@@ -1,7 +1,8 @@
 # Nearly all of a step goes to reading and updating the hash table: a batch has about 100,000 distinct ids.
-data: { format: random, rows: 65536 }
+# There are few batches, so that every id has its row before the clock starts.
+data: { format: random, rows: 16384 }
 inputs:
-  slots: { type: ids, shape: [26], below: 40000 }
+  slots: { type: ids, columns: 0..25, shape: [26], below: 40000 }
   label: { type: class, classes: 2 }
 layers:
   embed: { type: embedding, input: slots, size: 64, capacity: 2097152, pool: sum }

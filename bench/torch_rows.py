@@ -12,7 +12,7 @@ from torch import nn
 
 from torch_step import median_ms
 
-FIELDS, IDS_PER_FIELD, SIZE, BATCH, BATCHES = 26, 40_000, 64, 4096, 16
+FIELDS, IDS_PER_FIELD, SIZE, BATCH, BATCHES = 26, 40_000, 64, 4096, 4
 
 torch.set_num_threads(1)
 torch.set_default_device(sys.argv[1])

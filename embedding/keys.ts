@@ -10,6 +10,8 @@ export const SLOT_BYTES = 8 + 8 + 1;
 
 /** The slot of a key that has none. */
 export const NONE = 2 ** 32 - 1;
+/** The same as a signed integer, for the CPU's hot loops: V8 would compute with NONE itself as a float. */
+export const NO_SLOT = NONE | 0;
 
 /** A run of a table's buckets. */
 export interface Buckets {

@@ -34,8 +34,11 @@ export interface Tables {
   readonly shards: number;
   /** Fills the lookup's rows. Outside training, it returns which keys have one. */
   pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined>;
-  /** Does what `pull` does for training, at the clock of this step or the next. It may not end before this step does. */
-  prefetch?(lookup: TableLookup, clock: Clock): Promise<void>;
+  /**
+   * Does what `pull` does for training, at the clock of this step or the next. It writes no row until the lookup's rows are
+   * `unused`, and may not end before this step does.
+   */
+  prefetch?(lookup: TableLookup, clock: Clock, unused: Promise<void>): Promise<void>;
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows>;
   /** 1 for each key that has a row. */
   contains(store: string, keys: Uint32Array): Promise<Uint8Array>;

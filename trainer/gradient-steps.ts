@@ -60,8 +60,7 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
       await this.stream?.validation.observe(rows, first + firstRow);
       const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
-      await training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled);
-      loader.onSliceRun();
+      await loader.runSlice(() => training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled));
       if (slice === lastSlice) this.#report(position);
       await updater.update(slice);
       this.#unreadRows += rows.rows;

@@ -1,5 +1,5 @@
 // Gathers the rows of a trainer's slices. Large slices are gathered, and their ids numbered, by other threads while the
-// slice before is computed. With tables on servers, each slice's rows of those are pulled while the one before is pushed.
+// slice before is computed. With tables on servers, each slice's rows of those are pulled meanwhile too.
 
 import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
@@ -8,7 +8,7 @@ import { type Batch, MIN_THREADED_IDS, NumberingThread, type TrainingStep } from
 import { plateauPatienceOf } from "../job/index.js";
 import { subarrayOf, type TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
-import { inBackground } from "../util/index.js";
+import { Deferred, inBackground } from "../util/index.js";
 import type { DataPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 
@@ -70,8 +70,10 @@ export class SliceLoader {
     return { ...batch, slices: this.#filledSlices(batch) };
   }
 
-  /** To be called when a slice has run, and before its gradient is taken. */
-  onSliceRun(): void {}
+  /** Each slice must be computed through this, before its gradient is taken. */
+  runSlice(run: () => Promise<void>): Promise<void> {
+    return run();
+  }
 
   /** Resolves when nothing is under way. */
   async settle(): Promise<void> {}
@@ -139,19 +141,25 @@ export class PrefetchingLoader extends SliceLoader {
     return { ...batch, slices: this.#take(this.plan.cut(position.batch).slices.length) };
   }
 
-  /** The slice that has run needs its lookups' rows no longer. */
-  override onSliceRun(): void {
-    if (!this.tables.prefetch) return;
+  /** The servers read the next slice's rows while this one runs. They take the place of its own once it has. */
+  override async runSlice(run: () => Promise<void>): Promise<void> {
+    if (!this.tables.prefetch) return run();
+    const hasRun = new Deferred<void>();
     const { pass, plateaus } = this.#position;
     const pull = async (next?: PreparedSlice): Promise<boolean> => {
       if (!next) return false;
       const { lookups, position } = next;
       // Rows are read with the decay that they have missed, at a rate that the coming validation may lower.
       if (position.pass > pass && plateauPatienceOf(this.replica.job)) return false;
-      await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, { ...position, plateaus })));
+      const clock = { ...position, plateaus };
+      await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, clock, hasRun.promise)));
       return true;
     };
     this.#pulled = inBackground(this.#queue[1].then(pull));
+    // The requests go out before the CPU's kernels take this thread.
+    await setImmediate();
+    hasRun.resolve(run());
+    await hasRun.promise;
   }
 
   override async settle(): Promise<void> {

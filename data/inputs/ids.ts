@@ -11,7 +11,7 @@ import { FixedStore, SequenceStore } from "../store.js";
 import { MissingOptionError, soleColumn } from "./input.js";
 import type { Binding, Encoder, FitterContext, Input, InputFitter, InputType } from "./input.js";
 import { keySpaceField } from "./key-spaces.js";
-import { createKeyEncoder, keyEncodingOf, keyEncodingSchema } from "./keys.js";
+import { byColumn, createKeyEncoder, keyEncodingOf, keyEncodingSchema, writeKey } from "./keys.js";
 import { inferShape, type NumberCheck, numberReader, shapeSchema } from "./numbers.js";
 import {
   createTruncator,
@@ -99,8 +99,12 @@ export const idsInput: InputType<IdsOptions, Encoding> = {
       : new FixedStore(Uint32Array, wordsIn(encoding) * product(encoding.shape)),
   randomize(values, encoding, random, input, skew) {
     const { below } = encodingFromOptions(input);
-    for (let index = 0; index < values.length; index += wordsIn(encoding))
-      values[index] = skew ? random.zipf(below, skew) : random.below(below);
+    const { keys } = encoding;
+    for (let i = 0; i < values.length / wordsIn(encoding); i++) {
+      const id = skew ? random.zipf(below, skew) : random.below(below);
+      if (keys) writeKey(id, byColumn(keys.spaces, i), values as Uint32Array, 2 * i);
+      else values[i] = id;
+    }
   },
   spec({ cross }, encoding) {
     const columns = encoding.placement?.columns.map(String) ?? ["ids"];

@@ -4,7 +4,17 @@ import { ceilDiv, type HostDevice, type LoadedWork } from "../../compute/index.j
 import { isShared } from "../../util/index.js";
 import { FROM_BATCH, isCount, NO_OVERFLOW } from "../backend.js";
 import type { Entries, KeyBatch, KeyIndex, Overflow, Scoring } from "../backend.js";
-import { BUCKET_SIZE, type Buckets, digestOf, DistinctKeys, hashKey, NONE, SLOT_BYTES, wordsOf } from "../keys.js";
+import {
+  BUCKET_SIZE,
+  type Buckets,
+  digestOf,
+  DistinctKeys,
+  hashKey,
+  NO_SLOT,
+  NONE,
+  SLOT_BYTES,
+  wordsOf,
+} from "../keys.js";
 import { type IndexTask, KEYS_IN_TASK, Prober, runIndexTasks } from "./probe.js";
 import { allocateOnHost } from "./rows.js";
 
@@ -276,7 +286,7 @@ export class CpuKeyIndex implements KeyIndex {
   #weakestOf(bucket: number): number {
     const start = bucket * BUCKET_SIZE;
     const free = this.#prober.seek(0, start, start);
-    if (free !== NONE) return free;
+    if (free !== NO_SLOT) return free;
     const keys = this.#keys;
     const scores = this.#scores;
     const holders = this.#holders;

@@ -2,7 +2,7 @@
 // caller's arrays. A key's slot is found once for its pull and its gradient.
 
 import * as t from "../../compute/index.js";
-import { type CpuKeyIndex, gatherByIndex, NONE } from "../../embedding/index.js";
+import { type CpuKeyIndex, gatherByIndex, NO_SLOT, NONE } from "../../embedding/index.js";
 import { ArrayPool, asWords, joinArrays } from "../../util/index.js";
 import type { RowFormulas, RowVectors } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
@@ -42,7 +42,7 @@ export class CpuTableKernels implements TableKernels {
     if (!into) return;
     const outputs = [asWords(into)];
     await this.#run("weights", { slots, outputs, uniforms: [asWords(read.scalars)] });
-    if (!this.#index || !signed(slots).includes(-1)) return;
+    if (!this.#index || !signed(slots).includes(NO_SLOT)) return;
     await this.#pool.lend(Uint32Array, slots.length, (missing) => {
       selectMissing(slots, missing);
       return this.#run(read.initializes ? "initialWeights" : "zeros", {
@@ -155,25 +155,25 @@ export class CpuTableKernels implements TableKernels {
   }
 }
 
-// V8 compiles these loops far better as functions of their own than within async ones, and with NONE as the integer −1.
+// V8 compiles these loops far better as functions of their own than within async ones.
 
 const signed = ({ buffer, byteOffset, length }: Uint32Array): Int32Array => new Int32Array(buffer, byteOffset, length);
 
 function markFound(slots: Uint32Array, found: Uint8Array): void {
-  for (let i = 0; i < slots.length; i++) found[i] = (slots[i] | 0) === -1 ? 0 : 1;
+  for (let i = 0; i < slots.length; i++) found[i] = (slots[i] | 0) === NO_SLOT ? 0 : 1;
 }
 
 /** Writes a slot for the missing keys and NONE for the rest, so that the program runs only on the missing ones. */
 function selectMissing(slots: Uint32Array, into: Uint32Array): void {
-  for (let i = 0; i < slots.length; i++) into[i] = (slots[i] | 0) === -1 ? 0 : -1;
+  for (let i = 0; i < slots.length; i++) into[i] = (slots[i] | 0) === NO_SLOT ? 0 : NO_SLOT;
 }
 
 /** Copies the slots of the keys that count, and returns the indices of those among them that have none. */
 function selectCounted(slots: Uint32Array, counts: Uint32Array, into: Uint32Array): Uint32Array {
   const missing: number[] = [];
   for (let i = 0; i < slots.length; i++) {
-    into[i] = counts[i] > 0 ? slots[i] | 0 : -1;
-    if (counts[i] > 0 && (slots[i] | 0) === -1) missing.push(i);
+    into[i] = counts[i] > 0 ? slots[i] | 0 : NO_SLOT;
+    if (counts[i] > 0 && (slots[i] | 0) === NO_SLOT) missing.push(i);
   }
   return new Uint32Array(missing);
 }

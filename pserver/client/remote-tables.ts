@@ -13,7 +13,7 @@ import type {
   StoreShape,
   TableLookup,
 } from "../../optimizers/index.js";
-import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
+import type { PullRowsReply, RequestHeader, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
 import { toFloats, toWords } from "../../rpc/index.js";
 import { asBytes, Deferred } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
@@ -56,13 +56,13 @@ export class RemoteTables implements Tables {
   /** Only rows for training are rounded. */
   async pull(lookup: TableLookup, { pass, plateaus }: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const found = training ? undefined : new Uint8Array(lookup.keys.length / 2);
-    await this.#pullLookup(lookup, { training, pass, plateaus }, found);
+    await this.#pullLookup(lookup, { training, pass, plateaus }, { found });
     return found;
   }
 
-  prefetch(lookup: TableLookup, { step, pass, plateaus }: Clock): Promise<void> {
+  prefetch(lookup: TableLookup, { step, pass, plateaus }: Clock, unused: Promise<void>): Promise<void> {
     const header = { ...this.servers[0].header, step };
-    return this.#pullLookup(lookup, { header, training: true, pass, plateaus, isEarly: true });
+    return this.#pullLookup(lookup, { header, training: true, pass, plateaus, isEarly: true }, { unused });
   }
 
   async read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
@@ -171,25 +171,35 @@ export class RemoteTables implements Tables {
     return this.#transfers.get(lookup.rows)!;
   }
 
-  async #pullLookup(lookup: TableLookup, request: SentPullRowsRequest, found?: Uint8Array): Promise<void> {
+  async #pullLookup(
+    lookup: TableLookup,
+    request: SentPullRowsRequest,
+    { found, unused }: { found?: Uint8Array; unused?: Promise<void> },
+  ): Promise<void> {
     const { table: store, keys, rows } = lookup;
     const wire = request.training ? this.wire : "f32";
     const upload = await this.#transferOf(lookup, wire).upload(keys.length / 2, request.isEarly ?? false);
-    await this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), (first, reply) => {
+    const receive = (first: number, reply: PullRowsReply): void => {
       if (reply.indices.length > 0) upload.correct(first, toWords(reply.indices), reply.values);
       else upload.put(first, reply.values);
       found?.set(reply.found, first);
-    });
+    };
+    await this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), receive, unused);
     await upload.finish();
   }
 
-  /** `receive` gets each reply with the index of its first key, or of the key that its `indices` count from. */
+  /** `receive` gets each reply with the index of its first key, or of the key that its `indices` count from. No reply is read until `ready`. */
   #pull(
     request: SentPullRowsRequest & { store: string },
     keys: Uint32Array,
     rowBytes: number,
     receive: (first: number, reply: PullRowsReply) => void,
+    ready?: Promise<void>,
   ): Promise<void> {
+    async function* requests(header: RequestHeader, part: Span): AsyncGenerator<SentPullRowsRequest> {
+      yield { header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) };
+      await ready;
+    }
     // These pieces match those of the push, so that the server reuses the slots that it has found.
     const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
     return this.#across(request.store, keys, ({ server, ...run }) => {
@@ -197,10 +207,10 @@ export class RemoteTables implements Tables {
       const calls = Array.from(piecesOf(run, callRows), (part) =>
         server.stream(
           "PullRows",
-          [{ header: server.header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) }],
+          requests(server.header, part),
           (reply) => receive(part.offset + reply.first, reply),
-          // An early pull lasts until the step is over, which takes a push and a barrier.
-          { bytes: part.size * rowBytes, timeouts: request.isEarly ? 3 : 1 },
+          // An early pull lasts until the step is over, which takes a slice's computing, a push and a barrier.
+          { bytes: part.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
         ),
       );
       return Promise.all(calls);

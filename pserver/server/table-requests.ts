@@ -1,5 +1,6 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
+import { setImmediate } from "node:timers/promises";
 import { gatherByIndex } from "../../embedding/index.js";
 import {
   type Clock,
@@ -21,7 +22,7 @@ import type {
   WriteRowsRequest,
 } from "../../proto/index.js";
 import { PreconditionError, toFloats, toWords } from "../../rpc/index.js";
-import { ArrayPool, asBytes, joinArrays } from "../../util/index.js";
+import { ArrayPool, asBytes, inBackground, joinArrays, SerialQueue } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
@@ -29,6 +30,8 @@ import { decodeRowsInto, encodeRows, widthOfWire, type WireType } from "../wire.
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
+/** A trainer reads no rows while it computes. This many pieces of a pull are made ready meanwhile. */
+const MAX_UNSENT_PIECES = 32;
 /** The most bytes of the tables' gradients in one step. */
 const MAX_HELD_BYTES = 2 ** 32;
 
@@ -142,24 +145,29 @@ export class TableRequests {
     const { tables } = this;
     const table = tables.byName.get(name)!;
     const { size } = table.shape;
-    /** Lends `read` the memory for `count` rows, and sends them. */
-    const sendRows = <T>(
+    const sends = new SerialQueue();
+    const sent: Promise<void>[] = [];
+    /** Has `read` fill the memory for `count` rows, and queues them to be sent. */
+    const sendRows = async <T>(
       count: number,
       reply: SentPullRowsReply,
       read: (into: Float32Array) => Promise<T>,
-    ): Promise<T> =>
-      this.#pool.lend(Float32Array, count * size, async (values) => {
-        const result = await tables.inTurn(() => read(values));
-        // Rounding may overwrite the values that it has passed.
-        await send({ ...reply, values: encodeRows(this.wire, values, new Uint16Array(values.buffer)) });
-        return result;
-      });
+    ): Promise<T> => {
+      // Earlier pieces go on their way, and other calls get their turn.
+      if (sent.length > 0) await Promise.all([sent.at(-MAX_UNSENT_PIECES), setImmediate()]);
+      const values = this.#pool.take(Float32Array, count * size);
+      const result = await tables.inTurn(() => read(values));
+      // Rounding may overwrite the values that it has passed.
+      const bytes = encodeRows(this.wire, values, new Uint16Array(values.buffer));
+      sent.push(inBackground(sends.run(() => send({ ...reply, values: bytes })).then(() => this.#pool.give(values))));
+      return result;
+    };
     const sendCurrent = (some: Uint32Array, reply: SentPullRowsReply): Promise<void> =>
       sendRows(some.length / 2, reply, (into) => table.read(some, clock, true, into));
 
     if (!applied) {
       for (const piece of pieces) await sendCurrent(subarrayOf(keys, 2, piece), { first: piece.offset });
-      return;
+      return void (await Promise.all(sent));
     }
     const checks: (() => Promise<Uint32Array>)[] = [];
     for (const piece of pieces)
@@ -177,6 +185,7 @@ export class TableRequests {
       const indices = changed.subarray(part.offset, part.offset + part.size);
       await sendCurrent(gatherByIndex(keys, 2, indices), { indices: asBytes(indices) });
     }
+    await Promise.all(sent);
   }
 
   #store(name: string): RowStore {

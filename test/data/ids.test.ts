@@ -105,6 +105,16 @@ describe("random ids", () => {
     expect(shares).toEqual(weights.map((weight) => expect.closeTo(weight / total, 2)));
   });
 
+  test.for([
+    [{}, 2],
+    [{ columns: "0..2" }, 6],
+    [{ columns: "0..2", sharedKeys: true }, 2],
+  ] as const)("with %j have the keys that a file's would", async ([options, keys]) => {
+    const { train } = await load(data, { x: { type: "ids", shape: [3], below: 2, keys: true, ...options } });
+    const words = Uint32Array.from(plain(train).x);
+    expect(new Set(new BigUint64Array(words.buffer)).size).toBe(keys);
+  });
+
   test("fill the shape or `maxLength`, below `below`", async () => {
     const inputs = {
       x: { type: "ids", shape: [3], below: 5 },
