@@ -92,11 +92,16 @@ export function gatherValues(from: Values, width: number, rows: Uint32Array, to:
   if (bytes <= SHORT_ROW_BYTES && (bytes | from.byteOffset | to.byteOffset) % 4 === 0)
     gatherWords(wordsOf(from), bytes / 4, rows, wordsOf(to));
   else if (width === 1) rows.forEach((row, i) => (to[i] = from[row]));
-  // A call of `set` costs less, but its copy is slow in shared memory.
-  else if (!isShared(to)) rows.forEach((row, i) => to.set(from.subarray(row * width, (row + 1) * width), i * width));
   else {
-    const [source, target] = [from, to].map(asBytes);
-    rows.forEach((row, i) => copyInto(target, source.subarray(row * bytes, (row + 1) * bytes), i * bytes));
+    const { buffer, byteOffset } = from;
+    const target = asBytes(to);
+    const isTargetShared = isShared(to);
+    for (let i = 0; i < rows.length; i++) {
+      const row = new Uint8Array(buffer, byteOffset + rows[i] * bytes, bytes);
+      // A call of `set` costs less, but its copy is slow in shared memory.
+      if (isTargetShared) copyInto(target, row, i * bytes);
+      else target.set(row, i * bytes);
+    }
   }
   return to;
 }

@@ -53,12 +53,13 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     const denominators = await this.denominatorsFor(batch);
 
     await super.computeGradients(position);
-    await this.stream?.validation.startBatch();
+    const validation = this.stream?.validation;
+    if (validation) await validation.startBatch();
     const { first, slices } = this.plan.cut(position.batch);
     const lastSlice = slices.at(-1)?.slice;
     if (lastSlice === undefined) this.#report(position);
     for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
-      await this.stream?.validation.observe(rows, first + firstRow);
+      if (validation) await validation.observe(rows, first + firstRow);
       const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
       await loader.runSlice(() => training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled));
       if (slice === lastSlice) this.#report(position);
