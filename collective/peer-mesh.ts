@@ -46,7 +46,8 @@ interface MeshOptions extends WaitOptions {
 }
 
 interface MeshCall {
-  readonly channel: "collective" | "direct";
+  /** The streams that it uses: "direct", or the queue of a collective. */
+  readonly channel: string;
   /** The call in words, such as "allReduce(8 f32, sum, ring)". It and `sequence` must be the same on both sides. */
   readonly signature: string;
   readonly sequence: number;
@@ -112,13 +113,15 @@ export class PeerMesh {
   }
 
   /**
-   * Runs `algorithm` after the earlier collectives. Every rank checks its call against that of the rank before it, so
-   * some rank sees any difference, even where no data would flow.
+   * Runs `algorithm` after the earlier collectives of its `queue`, and beside those of any other. Every rank checks its call
+   * against that of the rank before it, so some rank sees any difference, even where no data would flow.
    */
-  collective<T>(signature: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
+  collective<T>(signature: string, algorithm: (peers: Peers) => Promise<T>, queue = 0): Promise<T> {
+    const channel = `collective ${queue}`;
     const [next, previous] = [1, this.size - 1].map((step) => (this.rank + step) % this.size);
-    return this.#run("collective", signature, signature, async (call) => {
-      this.#detector.begun = call.sequence;
+    const call = this.#number("collective", channel, signature);
+    return this.#run(channel, call, signature, async () => {
+      this.#detector.begun = Math.max(this.#detector.begun, call.sequence);
       this.#detector.check();
       const checks = this.size > 1 ? [this.#send(next, call), this.#receive(previous, call)] : [];
       return (await Promise.all([algorithm(this.#peers(call)), ...checks]))[0] as T;
@@ -132,7 +135,9 @@ export class PeerMesh {
     signature: string,
     work: (peers: Peers) => Promise<unknown>,
   ): Promise<unknown> {
-    return this.#run(`${side} ${peer}`, signature, `${side}(${signature})`, (call) =>
+    const queue = `${side} ${peer}`;
+    const call = this.#number(queue, "direct", signature);
+    return this.#run(queue, call, `${side}(${signature})`, () =>
       Promise.all([side === "send" ? this.#send(peer, call) : this.#receive(peer, call), work(this.#peers(call))]),
     );
   }
@@ -163,22 +168,26 @@ export class PeerMesh {
     this.endpoint.release(this.name);
   }
 
+  /** Makes the next call of a `series`. */
+  #number(series: string, channel: string, signature: string): MeshCall {
+    const sequence = (this.#counts.get(series) ?? 0) + 1;
+    this.#counts.set(series, sequence);
+    return { channel, signature, sequence, awaited: [] };
+  }
+
   /** Runs a call after the others in its queue. `title` names it in this rank's own errors. */
-  async #run<T>(queue: string, signature: string, title: string, work: (call: MeshCall) => Promise<T>): Promise<T> {
+  async #run<T>(queue: string, call: MeshCall, title: string, work: () => Promise<T>): Promise<T> {
     const { role, timeoutSeconds } = this.options;
     const detector = this.#detector;
     if (this.#closing) throw detector.failure.error ?? new Error("the communicator is closed");
-    const sequence = (this.#counts.get(queue) ?? 0) + 1;
-    this.#counts.set(queue, sequence);
-    const call: MeshCall = { channel: queue === "collective" ? queue : "direct", signature, sequence, awaited: [] };
     return this.#enqueue(queue, async () => {
       if (detector.failure.error) throw detector.failure.error;
       try {
-        const done = this.guard(work(call)).then((result) => ({ result }));
+        const done = this.guard(work()).then((result) => ({ result }));
         if (!(await withTimeout(done, timeoutSeconds * 1000))) {
           const awaited = formatRanks(call.awaited, role) || "its device";
           const message = `${role} ${this.rank} gave up on ${title} after ${timeoutSeconds} s of waiting for ${awaited}`;
-          void detector.failOnTimeout(message, call.channel === "collective");
+          void detector.failOnTimeout(message, call.channel !== "direct");
         }
         return (await done).result;
       } catch (error) {
@@ -263,7 +272,7 @@ export class PeerMesh {
     const [sender, receiver] = [peer, this.rank].map((rank) => `${this.options.role} ${rank}`);
     if (!frame) throw this.#detector.fail(`the stream from ${sender} to ${receiver} broke`);
     const [sent, expected, noun] =
-      channel === "direct" ? ["sent", "expected", "message"] : ["called", "called", channel];
+      channel === "direct" ? ["sent", "expected", "message"] : ["called", "called", "collective"];
     const found = frame.isClosed ? "closed the communicator" : `${sent} ${frame.call} as ${noun} ${frame.sequence}`;
     throw this.#detector.fail(`${sender} ${found}, but ${receiver} ${expected} ${signature} as ${noun} ${sequence}`);
   }

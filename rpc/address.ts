@@ -33,7 +33,7 @@ export function parseAddress(text: string): Address | undefined {
 }
 
 export function formatAddress({ host, port }: Address): string {
-  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+  return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 /** A rejection handler that says where a listener could not be opened. */

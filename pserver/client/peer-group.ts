@@ -18,8 +18,13 @@ export class PeerGroup implements ProcessGroup {
   ) {}
 
   /** Runs a collective and accounts for its time: as `waiting` if it carries only a few numbers. */
-  collective<T>(phase: "wire" | "waiting", call: string, algorithm: (peers: Peers) => Promise<T>): Promise<T> {
-    return this.phases.during(phase, () => this.mesh.collective(call, algorithm));
+  collective<T>(
+    phase: "wire" | "waiting",
+    call: string,
+    algorithm: (peers: Peers) => Promise<T>,
+    queue?: number,
+  ): Promise<T> {
+    return this.phases.during(phase, () => this.mesh.collective(call, algorithm, queue));
   }
 
   /** Adds in rank order. */

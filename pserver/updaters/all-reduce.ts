@@ -17,6 +17,9 @@ import { decodeRowsInto, encodeRows, widthOfWire, Wire } from "../wire.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { Reducer } from "./reducer.js";
 
+/** One bucket is on the wire while another is added up, or waits for its second hop. */
+const BUCKETS_IN_FLIGHT = 2;
+
 export class AllReduceUpdater extends DeviceUpdater {
   readonly tables: Tables;
   readonly #reducer: Reducer;
@@ -89,7 +92,8 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const bucket of buckets.slice(this.#sums[microstep].length, last + 1)) {
       const call = `allReduce(${bucket.size} at ${bucket.offset}, step ${this.clock.step + 1})`;
       const sum = this.#reducer.prepare(bucket, microstep, slice < this.settings.slices);
-      this.#sums[microstep].push(inBackground(this.group.collective("wire", call, sum)));
+      const queue = this.#sums[microstep].length % BUCKETS_IN_FLIGHT;
+      this.#sums[microstep].push(inBackground(this.group.collective("wire", call, sum, queue)));
     }
   }
 
