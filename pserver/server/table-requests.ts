@@ -167,7 +167,8 @@ export class TableRequests {
 
     if (!applied) {
       for (const piece of pieces) await sendCurrent(subarrayOf(keys, 2, piece), { first: piece.offset });
-      return void (await Promise.all(sent));
+      await Promise.all(sent);
+      return;
     }
     const checks: (() => Promise<Uint32Array>)[] = [];
     for (const piece of pieces)
