@@ -6,7 +6,7 @@ import type { Files } from "./formats/index.js";
 import type { HoldOut } from "./hold-out.js";
 import { type Encoding, type InputEncoding, type InputOptions, typeOf } from "./inputs/index.js";
 import type { InputFitter } from "./inputs/input.js";
-import { assignKeySpaces, type KeyedInput, spacesOfArray } from "./inputs/key-spaces.js";
+import { withKeySpaces } from "./inputs/key-spaces.js";
 import { type BoundChunk, type InputLayout, noRowsIn, type ReadContext, readInputs } from "./read.js";
 import type { DataSpec, InputUses } from "./spec.js";
 
@@ -84,31 +84,6 @@ export class EncodingFitter {
     }
     return withKeySpaces(candidates[0], spec, uses);
   }
-}
-
-/** Inputs that share a hash table, directly or through others, have their key spaces numbered together. */
-function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, pretrained }: InputUses): Encoding {
-  const keyed = Object.entries(encoding).flatMap(([name, one]): KeyedInput[] => {
-    const options = inputs[name];
-    const before = pretrained?.[name]?.encoding;
-    if (one.type !== "ids" || !one.keys || options.type !== "ids") return [];
-    const spaces = before?.type === "ids" ? (before.keys ?? spacesOfArray(before.placement)) : undefined;
-    return [{ name, options, placement: one.placement!, pretrained: spaces }];
-  });
-  let groups = keyed.map((input) => [input]);
-  for (const readers of tables) {
-    const sharing = groups.filter((group) => group.some(({ name }) => readers.includes(name)));
-    const joined = keyed.filter((input) => sharing.flat().includes(input));
-    if (joined.length > 0) groups = [...groups.filter((group) => !sharing.includes(group)), joined];
-  }
-  const numbered = { ...encoding };
-  for (const group of groups) {
-    for (const [i, spaces] of assignKeySpaces(group).entries()) {
-      const one = encoding[group[i].name];
-      if (one.type === "ids") numbered[group[i].name] = { ...one, keys: { ...one.keys!, ...spaces } };
-    }
-  }
-  return numbered;
 }
 
 export interface FitResult {

@@ -2,6 +2,7 @@
 
 import { hashWords, randomKey } from "../compute/index.js";
 import { UsageError } from "../files/index.js";
+import { appendTo } from "../util/index.js";
 import { keyTextOf } from "./cells/cell.js";
 import { ColumnFinder } from "./cells/columns.js";
 import { TimeColumn } from "./cells/time-column.js";
@@ -22,8 +23,8 @@ export function rowSpanOf(data: DataOptions): number {
 }
 
 /**
- * Of the rows that are `span` apart, takes one at random from each run of 1 / `fraction`, so even a small or sorted file
- * gives its fair share.
+ * A stratified sample: one row at random from each run of 1 / `fraction` candidates, so that even a small or sorted file
+ * gives its share. Every `span`th row is a candidate.
  */
 export function holdOut(fraction: number, seed: number, span: number): HoldOut {
   const startOf = (run: number): number => Math.ceil(run / fraction);
@@ -44,13 +45,6 @@ export function holdOut(fraction: number, seed: number, span: number): HoldOut {
   };
 }
 
-/** Lists of row numbers, by key. */
-class Groups extends Map<string, number[]> {
-  add(key: string, row: number): void {
-    if (!this.get(key)?.push(row)) this.set(key, [row]);
-  }
-}
-
 const SPLITS: readonly RowSplit[] = ["train", "validation", "gap"];
 const [TRAIN, VALIDATION, GAP] = SPLITS.keys();
 
@@ -64,8 +58,8 @@ export async function holdOutLast(options: LastRows, files: readonly Files[], da
   /** A row shares tokens or labels with this many before and after it, in its series. */
   const overlap = (window?.horizon ?? rowSpanOf(data)) - 1;
   const column = new TimeColumn("data.validation.by");
-  const groups = new Groups();
-  const series = new Groups();
+  const groups = new Map<string, number[]>();
+  const series = new Map<string, number[]>();
   const firstRows: number[] = [];
   let count = 0;
   for (const [index, file] of files.entries()) {
@@ -81,8 +75,8 @@ export async function holdOutLast(options: LastRows, files: readonly Files[], da
       const position = per === undefined ? undefined : finder.find(per);
       const seriesOf = seriesKeyIn(chunk.table, window);
       for (const row of chunk.rows) {
-        groups.add(position === undefined ? "" : keyTextOf(row[position]), count);
-        if (overlap > 0) series.add(`${index} ${seriesOf(row)}`, count);
+        appendTo(groups, position === undefined ? "" : keyTextOf(row[position]), count);
+        if (overlap > 0) appendTo(series, `${index} ${seriesOf(row)}`, count);
         count++;
       }
     }

@@ -65,10 +65,10 @@ export const limits = {
   readerSeconds: 300,
   /** Under `data.follow`: the files that match at one time, a reader's rows between two marks, and a position as JSON. */
   followedFiles: 100_000,
-  /** How far from its mean a standardized number in a stream may lie. */
-  streamDeviations: 1e6,
   unmarkedRows: 1_000_000,
   positionCharacters: 2 ** 16,
+  /** How far from its mean a standardized number in a stream may lie. */
+  streamDeviations: 1e6,
   /** Encoded bytes of random data, which is held in memory. */
   randomDataBytes: 2 ** 31,
 } as const;

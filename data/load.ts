@@ -59,7 +59,7 @@ export interface LoadOptions {
 }
 
 export async function loadData(job: DataSpec, options: LoadOptions): Promise<LoadedData> {
-  const spec = options.encoding ? job : await completeSpec(job);
+  const spec = options.encoding ? job : await withReferencedFiles(job);
   const { data } = spec;
   if (data.format === "random") {
     const { seed, encoding = assumeEncoding(spec), constrain } = options;
@@ -75,7 +75,7 @@ export async function loadData(job: DataSpec, options: LoadOptions): Promise<Loa
   }
 }
 
-async function completeSpec({ data, inputs }: DataSpec): Promise<DataSpec> {
+async function withReferencedFiles({ data, inputs }: DataSpec): Promise<DataSpec> {
   const whole = { ...inputs };
   for (const [name, options] of Object.entries(inputs))
     whole[name] = (await typeOf(options).loadReferencedFiles?.(options, data)) ?? options;
@@ -84,7 +84,7 @@ async function completeSpec({ data, inputs }: DataSpec): Promise<DataSpec> {
 
 export function withClose(data: Omit<LoadedData, "close">): LoadedData {
   const close = async (): Promise<void> => {
-    for (const shard of [data.train, data.validation, data.test, data.scratch]) await shard?.close();
+    for (const part of [data.train, data.validation, data.test, data.scratch]) await part?.close();
   };
   return { ...data, close };
 }

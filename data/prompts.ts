@@ -16,7 +16,7 @@ import { bindInput, type RowSelection } from "./read.js";
 import type { DataSpec } from "./spec.js";
 import { finishRows, type Rows, type Sequences } from "./store.js";
 import { type Detokenizer, tokenizerOf } from "./tokenizer/tokenizer.js";
-import { isAnswered } from "./inputs/subwords.js";
+import { hasPromptAndCompletion } from "./inputs/subwords.js";
 
 export interface PromptFormat {
   /** The generated input, changed to read prompts, which are never truncated. */
@@ -39,7 +39,7 @@ export function promptFormatOf(name: string, options: InputOptions, encoding: In
   if (options.type === "subwords" && encoding.type === "subwords") {
     const { placement } = encoding;
     // A completion was tokenized alone. Any other text goes on from its prompt, and so may begin with a space.
-    const isAnswer = isAnswered(options);
+    const isAnswer = hasPromptAndCompletion(options);
     return {
       options: { type: "subwords", column: columnsOf(name, options)[0], trim: options.trim },
       encoding: { ...encoding, placement: placement && { ...placement, columns: placement.columns.slice(0, 1) } },

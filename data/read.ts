@@ -44,7 +44,7 @@ export interface ReadContext extends RowSelection {
   readonly badRows: BadRows;
   readonly marks: ColumnMarks;
   readonly joins: readonly Join[];
-  readonly mayLack?: ReadOptions["mayLack"];
+  readonly optionalColumns?: ReadOptions["optionalColumns"];
   /** Whether the files are not the training ones, and so may have another format. */
   readonly isEvalData?: boolean;
   /** Receives lines for the user on how each file was read. */
@@ -185,7 +185,7 @@ function readOptionsOf({
   isForPrediction,
   joins,
   marks,
-  mayLack,
+  optionalColumns,
 }: ReadContext): ReadOptions {
   const hasNoEmoji = Object.values(encoding).some((one) => one.type === "text" && one.rule === "alphanumerics");
   const isOfWords = data.format === "text" && data.tokens === "words";
@@ -193,7 +193,7 @@ function readOptionsOf({
     ...data,
     isForPrediction,
     joins,
-    mayLack,
+    optionalColumns,
     isTraining: marks.isTraining,
     ...(isOfWords && hasNoEmoji && { rule: "alphanumerics" }),
   };

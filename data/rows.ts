@@ -46,9 +46,7 @@ export function bytesOf({ count, values }: Rows): number {
 /** Makes rows safe to keep: entries in shared memory are copied, since a reader will fill it again. */
 export function unshared(rows: Rows): Rows {
   return mapInputs(rows, rows.count, (input) =>
-    "starts" in input && input.values.buffer instanceof SharedArrayBuffer
-      ? { ...input, values: input.values.slice() }
-      : input,
+    "starts" in input && isShared(input.values) ? { ...input, values: input.values.slice() } : input,
   );
 }
 

@@ -102,7 +102,7 @@ export async function readHeader(file: string, handle: FileHandle): Promise<Head
   // Measured through the handle, since a writer may have replaced the file in the meantime.
   const { size } = await handle.stat();
   const length = Number((await readExactly(handle, 0, LENGTH_BYTES, invalidFileLabel(file))).readBigUInt64LE());
-  // Such a number is the first bytes of another kind of file, which an error must not quote.
+  // A length this large means another kind of file. The error omits it, since it would reveal that file's first bytes.
   if (length >= 2 ** 32) {
     await refuseOnnx(file);
     throw malformed(file, "it does not start with the length of a header");

@@ -47,7 +47,7 @@ export async function writeTensors(
         if (found > expected) break;
         // zlib takes an empty array's null pointer as a request to start again.
         if (chunk.byteLength === 0) continue;
-        const bytes = new Uint8Array(chunk.buffer, chunk.byteOffset, chunk.byteLength);
+        const bytes = asBytes(chunk);
         crc = crc32(bytes, crc);
         await handle.appendFile(bytes);
       }

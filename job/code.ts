@@ -4,6 +4,7 @@
 import { UsageError } from "../files/index.js";
 import type { Network } from "../gradientmachine/index.js";
 import { isMapping } from "../util/index.js";
+import type { JobDocument } from "./document.js";
 import type { Path } from "./fault.js";
 import type { Job } from "./schema.js";
 
@@ -30,6 +31,19 @@ export function findCustoms(job: Job): CustomDefinition[] {
 export const holdsCode = (job: Job): boolean => job.data.format === "reader" || findCustoms(job).length > 0;
 
 export const lacksReader = ({ data }: Job): boolean => data.format === "reader" && !data.reader;
+
+/** Refuses a job that lacks its code, or defines a name twice: a saved job finds its code again by name. */
+export function checkCode(document: JobDocument<Job>): void {
+  if (lacksReader(document.value))
+    throw document.error(["data", "reader"], "expected a function, in a job that is a JavaScript module");
+  const codes = new Map<string, unknown>();
+  for (const { title, path, entry } of findCustoms(document.value)) {
+    if (!entry.code) throw document.error(path, `expected the code of ${title}, in a job that is a JavaScript module`);
+    if ((codes.get(title) ?? entry.code) !== entry.code)
+      throw document.error(path, `${title} is defined twice; give each definition a type of its own`);
+    codes.set(title, entry.code);
+  }
+}
 
 /** A copy of `saved`, with whatever code `source` has for it. */
 export function withCodeFrom(source: Job, saved: Job): Job {

@@ -8,7 +8,7 @@ import type { Override } from "./overrides.js";
 import { type Job, jobSchema } from "./schema.js";
 import { objectSource } from "./source.js";
 
-/** Windows' rule cuts at both kinds of slash. */
+/** A path's base name. `win32` takes both kinds of slash, so the path may be from any system. */
 const lastName = (path: string): string => win32.basename(path) || ".";
 
 function lastNames(set: FileSet): unknown {
@@ -61,7 +61,7 @@ export function overrideFormat(job: Job, overrides: readonly Override[]): Job {
     ];
     throw new UsageError(`${flag}: a saved model can only be told how files are written: ${keys.join(", ")}`);
   }
-  // The training files, and the options of their format, say nothing of a file in another.
+  // A change of format drops the old format's options, but for the grouping, the windows and the header.
   const format = overrides.findLast(({ path }) => path[1] === "format")?.value ?? job.data.format;
   const groupBy = "groupBy" in job.data ? job.data.groupBy : undefined;
   const window = windowOf(job.data);

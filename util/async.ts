@@ -12,11 +12,7 @@ export function inBackground<T>(work: Promise<T>): Promise<T> {
 export class Deferred<T> {
   resolve!: (value: T | Promise<T>) => void;
   reject!: (error: Error) => void;
-  readonly promise = new Promise<T>((resolve, reject) => Object.assign(this, { resolve, reject }));
-
-  constructor() {
-    this.promise.catch(() => {});
-  }
+  readonly promise = inBackground(new Promise<T>((resolve, reject) => Object.assign(this, { resolve, reject })));
 }
 
 /** Holds the first failure of a job, and rejects every wait that it guards with it. */

@@ -1,3 +1,4 @@
+export { ArrayPool } from "./array-pool.js";
 export {
   Deferred,
   FailureSignal,
@@ -13,7 +14,8 @@ export { bf16ToNumber, numberToBf16 } from "./bfloat16.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
 export { formatBytes, formatCount, formatList, formatRanks, formatShape, plural, typeName } from "./format.js";
 export { isMapping } from "./mapping.js";
-export { allFinite, ArrayPool, asBytes, asFloats, asWords, copyInto, isShared, joinArrays } from "./memory.js";
+export { allFinite, asBytes, asFloats, asWords, copyInto, isShared, joinArrays } from "./memory.js";
+export { appendTo } from "./multimap.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
 export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";

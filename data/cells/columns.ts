@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
-import { nearest } from "../../util/index.js";
+import { appendTo, nearest } from "../../util/index.js";
 import { foldName, type Table } from "../formats/format.js";
 import { describe } from "./cell.js";
 
@@ -54,8 +54,8 @@ export class ColumnFinder {
   constructor(table: Table) {
     this.#table = table;
     table.names?.forEach((name, position) => {
-      append(this.#exact, name, position);
-      append(this.#folded, foldName(name), position);
+      appendTo(this.#exact, name, position);
+      appendTo(this.#folded, foldName(name), position);
     });
   }
 
@@ -144,10 +144,4 @@ export class ColumnFinder {
     if (guess !== undefined) return `did you mean ${describe(guess)}?`;
     return `the columns are ${names.slice(0, 12).map(describe).join(", ")}${names.length > 12 ? ", …" : ""}`;
   }
-}
-
-function append(positions: Map<string, number[]>, name: string, position: number): void {
-  const known = positions.get(name);
-  if (known) known.push(position);
-  else positions.set(name, [position]);
 }

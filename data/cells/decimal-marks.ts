@@ -88,7 +88,7 @@ export async function inferMarks(
   all?: () => AsyncIterable<NumberRows>,
 ): Promise<void> {
   let evidence = new Map<NumberColumn, MarkCounts>();
-  gather(rows, evidence);
+  countMarks(rows, evidence);
   const shown = [...evidence].filter(([, seen]) => seen.hasMarks);
   for (const [column, seen] of shown) if (seen.isDecisive) column.decimal = seen.proven;
   const common = commonMark(rows.columns.map(([column]) => column));
@@ -96,13 +96,14 @@ export async function inferMarks(
 
   if (all && shown.some(([column]) => !column.decimal)) {
     evidence = new Map();
-    for await (const some of all()) gather(some, evidence);
+    for await (const some of all()) countMarks(some, evidence);
   }
-  const open = [...evidence].filter(([column, seen]) => !column.decimal && seen.hasMarks);
-  for (const [column, seen] of open) column.decimal = seen.proven;
-  const isInDoubt = !isTraining && open.some(([column]) => !column.decimal);
+  const undecided = [...evidence].filter(([column, seen]) => !column.decimal && seen.hasMarks);
+  for (const [column, seen] of undecided) column.decimal = seen.proven;
+  const isInDoubt = !isTraining && undecided.some(([column]) => !column.decimal);
   const fallback = commonMark(rows.columns.map(([column]) => column)) ?? (isInDoubt ? markOfFile(rows) : undefined);
-  for (const [column, seen] of open) column.decimal ??= fallback ?? defaultMark(column, seen, rows.chunk, isTraining);
+  for (const [column, seen] of undecided)
+    column.decimal ??= fallback ?? defaultMark(column, seen, rows.chunk, isTraining);
   restoreText(rows);
 }
 
@@ -116,14 +117,14 @@ export function commonMark(columns: readonly NumberColumn[]): DecimalMark | unde
 function markOfFile({ chunk }: NumberRows): DecimalMark | undefined {
   if (chunk.table.delimiter === undefined) return undefined;
   const evidence = new Map<NumberColumn, MarkCounts>();
-  gather({ chunk, columns: range(chunk.table.width).map((position) => [{}, position]) }, evidence);
+  countMarks({ chunk, columns: range(chunk.table.width).map((position) => [{}, position]) }, evidence);
   return commonMark([...evidence.values()].map(({ proven }) => ({ decimal: proven })));
 }
 
-function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, MarkCounts>): void {
-  const open = columns.filter(([column]) => !column.decimal);
-  const positions = open.map(([, position]) => position);
-  const evidence = open.map(([column]) => into.get(column) ?? into.set(column, new MarkCounts()).get(column)!);
+function countMarks({ chunk, columns }: NumberRows, into: Map<NumberColumn, MarkCounts>): void {
+  const undecided = columns.filter(([column]) => !column.decimal);
+  const positions = undecided.map(([, position]) => position);
+  const evidence = undecided.map(([column]) => into.get(column) ?? into.set(column, new MarkCounts()).get(column)!);
   // The numbers of delimited text were numerals with points. Those of other formats say nothing of marks.
   const isText = chunk.table.delimiter !== undefined;
 
@@ -132,10 +133,10 @@ function gather({ chunk, columns }: NumberRows, into: Map<NumberColumn, MarkCoun
       for (const item of cell as Cell[]) if (isText || typeof item !== "number") add(item, row, at, depth + 1);
     } else if (typeof cell === "string" || (isText && typeof cell === "number")) {
       const locate = (): string => locateCell(chunk, row, positions[at]);
-      for (const text of open[at][0].split?.(String(cell)) ?? [String(cell)]) evidence[at].add(text, locate);
+      for (const text of undecided[at][0].split?.(String(cell)) ?? [String(cell)]) evidence[at].add(text, locate);
     }
   }
-  for (let row = 0; row < chunk.rows.length && open.length > 0; row++) {
+  for (let row = 0; row < chunk.rows.length && undecided.length > 0; row++) {
     const cells = chunk.rows[row];
     for (let at = 0; at < positions.length; at++) {
       const cell = cells[positions[at]];

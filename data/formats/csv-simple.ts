@@ -1,5 +1,5 @@
-// Cuts text whose quoting, if it has any, needs no rules: a row is a line, and a quoted cell holds no quote. Most large
-// files are such, and mostly numbers, so a number is read where it lies and never becomes a string.
+// The fast path for delimited text in which each row is one line, and no quoted cell holds a quote. Such files are
+// mostly numbers, which it parses in place, without making strings of them.
 
 import { EXACT_DIGITS, powersOfTen } from "../cells/numerals.js";
 

@@ -58,7 +58,7 @@ export interface ReadMode {
   readonly joins?: readonly Join[];
   readonly isTraining?: boolean;
   /** Columns that are empty if the file lacks them. */
-  readonly mayLack?: readonly string[];
+  readonly optionalColumns?: readonly string[];
   /** The name of plain text's first column, where it stands in for a table that has this one. */
   readonly textColumn?: string;
   /** The token rule for windows of text, in place of the job's `tokens`. */

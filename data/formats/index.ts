@@ -3,7 +3,6 @@
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
 import { type Column, namesIn } from "../cells/columns.js";
-import { withEmptyColumns } from "./absent.js";
 import { conllSchema, readConll } from "./conll.js";
 import { csvSchema, readCsv, tsvSchema } from "./csv.js";
 import { dirField, windowOf } from "./fields.js";
@@ -15,6 +14,7 @@ import { joinRows } from "./join.js";
 import { jsonlSchema, jsonSchema, readJson } from "./json.js";
 import { libsvmSchema, readLibsvm } from "./libsvm.js";
 import { npySchema, readNpy } from "./npy.js";
+import { withEmptyColumns } from "./optional-columns.js";
 import { parquetSchema, readParquet } from "./parquet.js";
 import { readByReader, readerSchema } from "./reader.js";
 import { type RowPattern, skipRows } from "./skip.js";
@@ -112,7 +112,7 @@ export function readChunks<Name extends keyof OptionsByFormat>(
   const all = format(file, options, namesIn([...wanted, ...patterns.flatMap(Object.keys)]), wanted);
   const own = patterns.length > 0 ? skipRows(all, patterns) : all;
   const joined = joins.length > 0 ? joinRows(own, joins, options.isTraining) : own;
-  const chunks = options.mayLack?.length ? withEmptyColumns(joined, options.mayLack) : joined;
+  const chunks = options.optionalColumns?.length ? withEmptyColumns(joined, options.optionalColumns) : joined;
   if (window) return cutWindows(chunks, window, columns, options.isForPrediction);
   return groupBy === undefined ? chunks : groupRows(chunks, groupBy);
 }

@@ -14,7 +14,7 @@ export function findJoinedRow({ keys }: Join, key: Cell): number | undefined {
   return indexes.get(keys)!.get(keyTextOf(key));
 }
 
-/** Whether a row's own cell gives way to the joined one. */
+/** Whether a cell is empty. Only such a cell is filled in by a join. */
 export const isBlank = (cell: unknown): boolean => cell === undefined || cell === null || textIn(cell as Cell) === "";
 
 /** A blank key is a missing value, and not one that the join lacks. */

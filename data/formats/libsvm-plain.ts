@@ -28,7 +28,7 @@ const RECORD = 5;
 
 /** Memory for each byte of text: itself, 28 for an entry in every four ("1:1 ") and a record in every two ("1\n"). */
 const BYTES_PER_CHARACTER = 1 + 28 / 4 + (4 * RECORD) / 2;
-/** A read, and the part of a line that came before it. */
+/** Room for one read of the file, and for the unfinished line that the read before it left. */
 const MIN_TEXT_BYTES = 2 ** 20 + 2 ** 16;
 
 /** An int32 holds so many digits, and its arithmetic is faster than a double's. */

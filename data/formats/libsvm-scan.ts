@@ -3,7 +3,7 @@
 import { stat } from "node:fs/promises";
 import { availableCores } from "../../compute/index.js";
 import { WorkerClient } from "../../util/index.js";
-import { withoutCompression } from "../io/bytes.js";
+import { isCompressed } from "../io/bytes.js";
 import { readLineBlocks, readUtf8 } from "../io/lines.js";
 import { mapAhead } from "../io/prefetch.js";
 import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plain.js";
@@ -12,7 +12,7 @@ import { PlainScanner, type ScannedBlock, type ScanRequest } from "./libsvm-plai
 const MAX_THREADS = 8;
 /** A thread takes about as long to start and warm up as to scan a quarter of this. */
 const BYTES_PER_THREAD = 2 ** 25;
-/** About what compression makes of LIBSVM text. */
+/** The usual factor by which compression shrinks LIBSVM text. */
 const COMPRESSION_RATIO = 3;
 /** No thread starts before this, since a guess at the encoding reads no further. */
 const FIRST_BYTES = 3 * 2 ** 20;
@@ -24,7 +24,7 @@ const spare: PlainScanner[] = [];
 export async function chooseThreadCount(path: string): Promise<number> {
   // The read reports a bad path.
   const { size } = await stat(path).catch(() => ({ size: 0 }));
-  const bytes = withoutCompression(path) === path ? size : COMPRESSION_RATIO * size;
+  const bytes = isCompressed(path) ? COMPRESSION_RATIO * size : size;
   const cores = availableCores();
   return cores > 1 ? Math.min(cores, MAX_THREADS, Math.floor(bytes / BYTES_PER_THREAD)) : 0;
 }

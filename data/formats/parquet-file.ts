@@ -7,6 +7,8 @@ import type { AsyncBuffer, ColumnMetaData, DecodedArray, FileMetaData, SchemaTre
 import { compressors } from "hyparquet-compressors";
 import { parquetHeader } from "hyparquet/src/column.js";
 import { UsageError } from "../../files/index.js";
+import { asBytes } from "../../util/index.js";
+import { DAY_MS } from "../cells/dates.js";
 import { limits } from "../limits.js";
 
 /** Consecutive rows. */
@@ -22,7 +24,7 @@ const utf8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
 const parsers = {
   /** A date reads as it does in the name of a partition's folder. */
-  dateFromDays: (days: number): string => new Date(days * 86_400_000).toISOString().split("T")[0],
+  dateFromDays: (days: number): string => new Date(days * DAY_MS).toISOString().split("T")[0],
   /** The library replaces bytes that are not UTF-8, which would make different strings the same. */
   stringFromBytes: (bytes: Uint8Array): string => bytes && utf8.decode(bytes),
 };
@@ -158,9 +160,7 @@ function holdsBytes({ element, children }: SchemaTree): boolean {
  * itself, so that it has the same text in every file.
  */
 function withBytesAsText(value: unknown): unknown {
-  if (value instanceof Uint8Array) {
-    return Buffer.from(value.buffer, value.byteOffset, value.length).toString(isUtf8(value) ? "utf8" : "hex");
-  }
+  if (value instanceof Uint8Array) return asBytes(value).toString(isUtf8(value) ? "utf8" : "hex");
   if (Array.isArray(value)) return value.map(withBytesAsText);
   if (typeof value !== "object" || value === null || value instanceof Date || ArrayBuffer.isView(value)) return value;
   return Object.fromEntries(Object.entries(value).map(([key, field]) => [key, withBytesAsText(field)]));

@@ -75,7 +75,7 @@ async function* readPassages(path: string, options: Options): AsyncGenerator<Pas
   }
 }
 
-/** The last window is short if the tokens that no other has reached do not fill it. */
+/** Yields windows of `size` tokens. The last is shorter if the file's remaining tokens do not fill it. */
 async function* readWindows(
   path: string,
   size: number,

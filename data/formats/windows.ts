@@ -3,7 +3,7 @@
 
 import { range } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { formatList, plural } from "../../util/index.js";
+import { appendTo, formatList, plural } from "../../util/index.js";
 import { type Cell, describe, keyTextOf, type Row } from "../cells/cell.js";
 import { type Column, ColumnFinder } from "../cells/columns.js";
 import { sortedByTime, TimeColumn } from "../cells/time-column.js";
@@ -61,9 +61,8 @@ export async function* cutWindows(
   const bySeries = new Map<string, SourceRow[]>();
   const all = Array.from(rowTimes ? sortedByTime(rowTimes) : rows.keys(), (i): Window => {
     const key = seriesOf(rows[i].chunk.rows[rows[i].row]);
-    const series = bySeries.get(key) ?? [];
-    bySeries.set(key, series);
-    return { series, at: series.push({ ...rows[i], time: rowTimes?.[i] }) - 1 };
+    const series = appendTo(bySeries, key, { ...rows[i], time: rowTimes?.[i] });
+    return { series, at: series.length - 1 };
   });
   checkTimes(all, options);
 

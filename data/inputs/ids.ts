@@ -150,7 +150,7 @@ function createFitter(binding: Binding<IdsOptions>, { pretrained }: IdsContext):
   const { name, options, columns } = binding;
   let shape: number[] | undefined;
   let read: IdReader | undefined;
-  // The earlier model's rows all stay.
+  // The embedding keeps all the rows of the earlier model, even those whose ids this data lacks.
   let largest = (pretrained?.encoding.below ?? 1) - 1;
   return {
     observe(row) {

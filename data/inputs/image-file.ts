@@ -7,7 +7,7 @@ import { CellError } from "../cells/cell.js";
 import { limits } from "../limits.js";
 import { tiffGain } from "./tiff.js";
 
-// No image is decoded twice.
+// The library's cache would only hold memory, since each image is decoded once.
 sharp.cache(false);
 
 export interface ImageFile {

@@ -6,6 +6,8 @@ import { UsageError } from "../../files/index.js";
 import { describe } from "../cells/cell.js";
 import type { SavedColumns } from "../cells/columns.js";
 import { foldName } from "../formats/format.js";
+import type { DataSpec, InputUses } from "../spec.js";
+import type { Encoding } from "./index.js";
 import type { KeyEncoding } from "./keys.js";
 
 export const keySpaceField = z
@@ -16,7 +18,7 @@ export const keySpaceField = z
 /** The name of the one space of an input with `sharedKeys`. */
 export const SHARED_SPACE = "*";
 
-export interface KeyedInput {
+interface KeyedInput {
   readonly name: string;
   readonly options: { readonly sharedKeys?: boolean; readonly keySpace?: string | readonly string[] };
   readonly placement: SavedColumns;
@@ -27,12 +29,13 @@ export interface KeyedInput {
 type Spaces = Pick<KeyEncoding, "spaces" | "spaceNames">;
 
 /** The key spaces of a plain embedding, in which all columns share one. */
-export const spacesOfArray = (placement?: SavedColumns): Spaces => ({
+const plainEmbeddingSpaces = (placement?: SavedColumns): Spaces => ({
   spaces: [0],
   spaceNames: [SHARED_SPACE, ...(placement?.columns ?? [])].map((column) => [foldName(String(column)), 0]),
 });
 
-const isStated = ({ options }: KeyedInput): boolean => options.sharedKeys === true || options.keySpace !== undefined;
+const declaresSpace = ({ options }: KeyedInput): boolean =>
+  options.sharedKeys === true || options.keySpace !== undefined;
 
 /** The name of each column's key space. */
 function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placement }: KeyedInput): string[] {
@@ -45,10 +48,35 @@ function spaceNamesOf({ name, options: { sharedKeys, keySpace }, placement }: Ke
   return columns.map((column, at) => foldName(typeof common === "string" ? common : (common?.[at] ?? String(column))));
 }
 
+/** Inputs that share a hash table, directly or through others, have their key spaces numbered together. */
+export function withKeySpaces(encoding: Encoding, { inputs }: DataSpec, { tables, pretrained }: InputUses): Encoding {
+  const keyed = Object.entries(encoding).flatMap(([name, one]): KeyedInput[] => {
+    const options = inputs[name];
+    const before = pretrained?.[name]?.encoding;
+    if (one.type !== "ids" || !one.keys || options.type !== "ids") return [];
+    const spaces = before?.type === "ids" ? (before.keys ?? plainEmbeddingSpaces(before.placement)) : undefined;
+    return [{ name, options, placement: one.placement!, pretrained: spaces }];
+  });
+  let groups = keyed.map((input) => [input]);
+  for (const readers of tables) {
+    const sharing = groups.filter((group) => group.some(({ name }) => readers.includes(name)));
+    const joined = keyed.filter((input) => sharing.flat().includes(input));
+    if (joined.length > 0) groups = [...groups.filter((group) => !sharing.includes(group)), joined];
+  }
+  const numbered = { ...encoding };
+  for (const group of groups) {
+    for (const [i, spaces] of assignKeySpaces(group).entries()) {
+      const one = encoding[group[i].name];
+      if (one.type === "ids") numbered[group[i].name] = { ...one, keys: { ...one.keys!, ...spaces } };
+    }
+  }
+  return numbered;
+}
+
 /** Numbers the key spaces of `inputs` that share hash tables. */
-export function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
+function assignKeySpaces(inputs: readonly KeyedInput[]): Spaces[] {
   const names = inputs.map(spaceNamesOf);
-  // With one space each and nothing said of them, sharing a table can only mean sharing ids.
+  // Inputs that have one space each, and no `keySpace`, are taken to share their ids as well as their table.
   const isOneSpace = inputs.every((input, i) => new Set(names[i]).size === 1 && input.options.keySpace === undefined);
   if (!isOneSpace) checkSharing(inputs, names);
 
@@ -78,13 +106,13 @@ function checkSharing(inputs: readonly KeyedInput[], names: readonly string[][])
       own: names[i].filter((name) => names.every((all, j) => j === i || !all.includes(name))),
     }))
     .filter(({ own }) => own.length > 0);
-  const unstated = unmatched.findLast(({ input }) => !isStated(input));
-  if (unmatched.length < 2 || !unstated) return;
-  const others = unmatched.filter((one) => one !== unstated);
+  const undeclared = unmatched.findLast(({ input }) => !declaresSpace(input));
+  if (unmatched.length < 2 || !undeclared) return;
+  const others = unmatched.filter((one) => one !== undeclared);
   const theirs = others.flatMap(({ own }) => own.map(describe)).join(" or ");
   throw new UsageError(
-    `inputs.${unstated.input.name}: it shares a hash table with ${others.map(({ input }) => input.name).join(" and ")}, ` +
-      `and the ids in its column ${describe(unstated.own[0])} may be those of ${theirs}. Say which by giving it that ` +
+    `inputs.${undeclared.input.name}: it shares a hash table with ${others.map(({ input }) => input.name).join(" and ")}, ` +
+      `and the ids in its column ${describe(undeclared.own[0])} may be those of ${theirs}. Say which by giving it that ` +
       "name as its `keySpace`, or give all these inputs a `keySpace` to keep their ids apart",
   );
 }

@@ -39,7 +39,7 @@ export const BOOLEAN_SPELLINGS = [
   ["false", "False", "FALSE"],
 ];
 
-/** Every column is in key space 0 until `assignKeySpaces` has seen the job's other inputs. */
+/** Every column is in key space 0 until `withKeySpaces` has seen the job's other inputs. */
 export function keyEncodingOf({ missing, lookalikes }: IdsOptions, context?: IdsContext): KeyEncoding {
   const aliases: Aliases = [
     ...missingWords(missing, context?.format).map((spelling): Aliases[number] => [spelling, ""]),

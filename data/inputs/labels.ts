@@ -103,9 +103,9 @@ export function findLookalikes(labels: readonly string[]): [string, string][] {
   const seen = new Map<string, string>();
   return labels.flatMap((label): [string, string][] => {
     const key = foldTrainingLabel(label);
-    const pretrained = seen.get(key);
+    const earlier = seen.get(key);
     seen.set(key, label);
-    return pretrained === undefined ? [] : [[pretrained, label]];
+    return earlier === undefined ? [] : [[earlier, label]];
   });
 }
 

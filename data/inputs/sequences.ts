@@ -46,7 +46,7 @@ export function requireMaxLength({ name, options }: Input<LengthOptions>): void 
 export interface Truncator {
   /** The tokens of a row that are kept. Throws CellError. */
   readonly truncate: <Token>(tokens: readonly Token[]) => readonly Token[];
-  /** The others. */
+  /** The tokens that `truncate` drops. */
   readonly cut: <Token>(tokens: readonly Token[]) => readonly Token[];
   readonly report: (role: DataRole) => string[];
 }
@@ -98,7 +98,7 @@ export const separatorNeedsSequence = z.refine<{ sequence?: boolean; separator?:
   { path: ["separator"], message: "`separator` needs `sequence: true`" },
 );
 
-/** A comma may stand alone, as the tag of a comma does. */
+/** A comma between spaces is no separator, since it may be an item, as in a list of part-of-speech tags. */
 const SEPARATOR_AFTER_WORD = /[\p{L}\p{N}][,;|]/u;
 
 /** Returns a cell's items, of which an absent one has none. Throws CellError. */

@@ -140,7 +140,7 @@ function refuseMixture(column: number, found: number | string): CellError {
   return new CellError(column, "an index", describe(found), advice);
 }
 
-/** The first entry shows whether features go by index or by name. An `pretrained` model's features all stay. */
+/** The first entry shows whether features go by index or by name. A `pretrained` model's features all stay. */
 function createFitter(binding: Binding<Options>, pretrained?: Encoding): InputFitter<Encoding> {
   const { name, options, source } = binding;
   const { indexFrom } = options;

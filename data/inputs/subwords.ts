@@ -105,7 +105,7 @@ export function subwordsVocabulary(encoding: Encoding): readonly string[] {
 const hasTypes = ({ pair, completion }: Options): boolean => (pair ?? completion) !== undefined;
 
 /** Whether a prompt has a completion, which is then tokenized apart from it. */
-export const isAnswered = ({ column, completion }: Options): boolean =>
+export const hasPromptAndCompletion = ({ column, completion }: Options): boolean =>
   column !== undefined && completion !== undefined;
 
 export const subwordsInput: InputType<Options, Encoding> = {
@@ -142,7 +142,7 @@ export const subwordsInput: InputType<Options, Encoding> = {
   // The separator only parts a prompt from its answer, since tokens are joined by the tokenizer.
   tokenNames: (options, encoding) => ({
     names: subwordsVocabulary(encoding),
-    separator: isAnswered(options) ? " " : "",
+    separator: hasPromptAndCompletion(options) ? " " : "",
   }),
 };
 

@@ -1,5 +1,7 @@
 // Reads what a TIFF file says of its samples. The decoder takes them all for full-range colours and alpha.
 
+import { asBytes } from "../../util/index.js";
+
 const tags = {
   bitsPerSample: 258,
   photometric: 262,
@@ -54,7 +56,7 @@ export function tiffGain(bytes: Uint8Array): number {
 
 /** The first value of each of `tags` in the first image. A broken directory is left for the decoder to refuse. */
 function readFields(bytes: Uint8Array): Map<number, number> | undefined {
-  const file = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  const file = asBytes(bytes);
   const magic = file.toString("latin1", 0, 4);
   if (!["II*\0", "MM\0*", "II+\0", "MM\0+"].includes(magic)) return undefined;
   const isLittle = magic[0] === "I";

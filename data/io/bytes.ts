@@ -6,14 +6,16 @@ import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { UsageError } from "../../files/index.js";
+import { inBackground } from "../../util/index.js";
 
-/** Each read costs a trip to another thread. */
+/** Reads are large, since each costs a round trip to an I/O thread. */
 const READ_BYTES = 2 ** 20;
 
-/** `name` without a final .gz, .zip or .zst. */
-export function withoutCompression(name: string): string {
-  return name.replace(/\.(?:gz|zip|zst)$/i, "");
-}
+const COMPRESSION_SUFFIX = /\.(?:gz|zip|zst)$/i;
+
+export const isCompressed = (name: string): boolean => COMPRESSION_SUFFIX.test(name);
+
+export const withoutCompression = (name: string): string => name.replace(COMPRESSION_SUFFIX, "");
 
 /**
  * Yields a file's content in blocks. A name that ends in .gz, .zip or .zst is decompressed. With `mayReuse`, which spares
@@ -60,9 +62,8 @@ async function* readDoubleBuffered(path: string): AsyncGenerator<Buffer> {
     for (;;) {
       const { buffer, bytesRead } = await next;
       if (bytesRead === 0) return;
-      next = file.read(other, 0, READ_BYTES);
+      next = inBackground(file.read(other, 0, READ_BYTES));
       other = buffer;
-      next.catch(() => {});
       yield buffer.subarray(0, bytesRead);
     }
   } finally {

@@ -5,20 +5,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { UsageError } from "../../files/index.js";
 import { plural } from "../../util/index.js";
 import { BadRows } from "../bad-rows.js";
+import { isCompressed } from "../io/bytes.js";
 import { limits } from "../limits.js";
-import { readChecksum, decompressesTo, mayBeCompressed, NOTHING, type Prefix, startsWith } from "./prefix.js";
+import { readChecksum, decompressesTo, mayBeCompressed, EMPTY_PREFIX, type Prefix, startsWith } from "./prefix.js";
 import { readSegment, type Segment, type Stream, type StreamContext, type StreamState } from "./segment.js";
-import { COMPRESSED, FileWatcher, type WatchedFile } from "./watcher.js";
+import { FileWatcher, type WatchedFile } from "./watcher.js";
 
 const POLL_MS = 200;
-/** A folder of very many files is listed so seldom that this takes about a tenth of the time. */
+/** The pause after a listing, as a multiple of its duration, so that a huge folder is not listed all the time. */
 const PAUSE_FACTOR = 10;
 
-/** `inode` and `version` are those with which it was last dealt with, whether it then gave rows or not. */
+/** A file as it was when it was last read or set aside, and how much of it has been trained on. */
 type TakenFile = Pick<WatchedFile, "name" | "inode" | "version"> & Prefix;
 
-/** The name under which a file stays known once another has its own. No file's name ends so. */
-const retired = (name: string): string => `${name}/`;
+/** The key for the record of a file whose name a new file has taken. No real name ends in a slash. */
+const retiredName = (name: string): string => `${name}/`;
 
 export class FileStream implements Stream {
   readonly canReread = true;
@@ -27,12 +28,12 @@ export class FileStream implements Stream {
   /** By name, in the order in which they were last taken. */
   readonly #taken = new Map<string, TakenFile>();
   /** By name, the version of each file that could not be read, but may yet be completed. */
-  readonly #doubtful = new Map<string, string>();
+  readonly #unreadable = new Map<string, string>();
   /** The files that were complete at the last listing. */
   #ready: WatchedFile[] = [];
   readonly #closing = new AbortController();
 
-  /** If the run `isWithinLast` file of `state`, that one comes again first. */
+  /** `isWithinLast` says that the run resumes partway through the last file of `state`, which is then read again first. */
   constructor(
     private readonly context: StreamContext,
     state: StreamState,
@@ -40,8 +41,8 @@ export class FileStream implements Stream {
   ) {
     this.#watcher = new FileWatcher(context.spec.data);
     this.faults = state.faults;
-    for (const [name, inode, version, bytes, checksum, rows, badRows, earlierRows, ...ends] of state.files)
-      this.#taken.set(name, { name, inode, version, bytes, checksum, rows, badRows, earlierRows, ends });
+    for (const [name, inode, version, bytes, checksum, rows, badRows, earlierRows, ...endHashes] of state.files)
+      this.#taken.set(name, { name, inode, version, bytes, checksum, rows, badRows, earlierRows, endHashes });
   }
 
   get state(): StreamState {
@@ -54,7 +55,7 @@ export class FileStream implements Stream {
       file.rows,
       file.badRows,
       file.earlierRows,
-      ...file.ends,
+      ...file.endHashes,
     ]);
     return { files, faults: this.faults };
   }
@@ -79,21 +80,21 @@ export class FileStream implements Stream {
     this.#closing.abort();
   }
 
-  /** Lists the files, and gives those that have been taken and then rotated their new names. */
+  /** Lists the files. The record of one that a log rotation has renamed moves to its new name. */
   async #list(): Promise<WatchedFile[]> {
     const files = await this.#watcher.list();
     const byName = new Map(files.map((file) => [file.name, file]));
-    const strangers = files.filter(({ name, inode }) => this.#taken.get(name)?.inode !== inode);
-    const byInode = new Map(strangers.map((file) => [file.inode, file]));
+    const unknownFiles = files.filter(({ name, inode }) => this.#taken.get(name)?.inode !== inode);
+    const byInode = new Map(unknownFiles.map((file) => [file.inode, file]));
     const newNames = new Map<string, string>();
-    for (const taken of strangers.length > 0 ? this.#taken.values() : []) {
+    for (const taken of unknownFiles.length > 0 ? this.#taken.values() : []) {
       const own = byName.get(taken.name);
       if (taken.rows === 0 || taken.bytes === 0 || own?.version === taken.version) continue;
       const isInPlace = own?.inode === taken.inode;
       const holds = (file: WatchedFile): Promise<boolean> => startsWith(file, taken).catch(() => false);
       if (isInPlace && (await holds(own))) continue;
       // The file has been renamed, or else copied and then emptied.
-      for (const file of isInPlace ? strangers : [byInode.get(taken.inode) ?? []].flat())
+      for (const file of isInPlace ? unknownFiles : [byInode.get(taken.inode) ?? []].flat())
         if (!newNames.has(taken.name) && (await holds(file))) newNames.set(taken.name, file.name);
     }
     this.#forgetOldest(byName);
@@ -116,14 +117,15 @@ export class FileStream implements Stream {
       if (this.#taken.size > limits.followedFiles && !present.has(name)) this.#taken.delete(name);
   }
 
-  #isDue({ name, version, stillMs }: WatchedFile): boolean {
+  #isDue({ name, version, unchangedMs }: WatchedFile): boolean {
     if (this.#taken.get(name)?.version === version) return false;
-    return this.#doubtful.get(name) !== version || stillMs >= this.#watcher.doubtMs;
+    return this.#unreadable.get(name) !== version || unchangedMs >= this.#watcher.graceMs;
   }
 
-  /** Returns nothing if the file has no news, or is better tried again later. */
+  /** Returns nothing if the file has gained no bytes, changed while it was read, or cannot be read yet. */
   async #tryToRead(file: WatchedFile): Promise<Segment | undefined> {
-    const hasChanged = async (): Promise<boolean> => (await this.#watcher.look(file.path))?.version !== file.version;
+    const hasChanged = async (): Promise<boolean> =>
+      (await this.#watcher.statFile(file.path))?.version !== file.version;
     try {
       const segment = await this.#read(file);
       if (!(await hasChanged())) return segment;
@@ -132,8 +134,8 @@ export class FileStream implements Stream {
     } catch (error) {
       if (await hasChanged()) return undefined;
       if (!(error instanceof UsageError)) throw error;
-      if (file.stillMs >= this.#watcher.doubtMs) return this.#setAside(file, error);
-      this.#doubtful.set(file.name, file.version);
+      if (file.unchangedMs >= this.#watcher.graceMs) return this.#setAside(file, error);
+      this.#unreadable.set(file.name, file.version);
       return undefined;
     }
   }
@@ -151,13 +153,13 @@ export class FileStream implements Stream {
       return undefined;
     }
     const checksum = await readChecksum(path, before.bytes, bytes, before.checksum);
-    // That line may have been a bad row, and be a good one now.
-    const wasCut = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
-    const known = Math.max(0, before.badRows - Number(wasCut));
+    // A last line that was truncated may have counted as a bad row, and be a good one now.
+    const wasTruncated = before.bytes > 0 && (await this.#watcher.endsWithinLine({ path, bytes: before.bytes }));
+    const known = Math.max(0, before.badRows - Number(wasTruncated));
     const badRows = new BadRows(Math.max(0, this.context.spec.data.maxBadRows - this.faults) + known);
-    const part = { first: before.rows, sought: replaced?.ends };
-    const { rows, ids, total, ends, hasSought } = await readSegment(this.context, path, badRows, part);
-    if (hasSought) {
+    const part = { first: before.rows, knownHashes: replaced?.endHashes };
+    const { rows, ids, total, endHashes, hasKnownRow } = await readSegment(this.context, path, badRows, part);
+    if (hasKnownRow) {
       await rows?.close();
       throw new UsageError(
         `${path}: has been rewritten since ${plural(replaced!.rows, "row")} of it were trained on; write new rows to a new file`,
@@ -169,9 +171,9 @@ export class FileStream implements Stream {
       rows: Math.max(total, before.rows),
       badRows: badRows.record.length,
       earlierRows: before.rows,
-      ends,
+      endHashes,
     };
-    const note = wasCut
+    const note = wasTruncated
       ? `${name} was taken while it ended within a line, and has grown since; raise data.settleSeconds if its writer pauses`
       : undefined;
     return this.#segmentOf(
@@ -183,12 +185,12 @@ export class FileStream implements Stream {
 
   /** A file that has been compressed has other bytes, but begins with the rows that were taken of the plain one. */
   async #takenUncompressed(file: WatchedFile): Promise<Prefix> {
-    const candidates = (COMPRESSED.test(file.name) ? [...this.#taken.values()] : []).filter(
+    const candidates = (isCompressed(file.name) ? [...this.#taken.values()] : []).filter(
       ({ name, rows }) => rows > 0 && mayBeCompressed(file, name),
     );
     for (const plain of candidates.toReversed())
-      if (await decompressesTo(file, plain)) return { ...NOTHING, rows: plain.rows, badRows: plain.badRows };
-    return NOTHING;
+      if (await decompressesTo(file, plain)) return { ...EMPTY_PREFIX, rows: plain.rows, badRows: plain.badRows };
+    return EMPTY_PREFIX;
   }
 
   /** What had been taken of the file stays known, so it can go on from there once it is mended. */
@@ -198,12 +200,12 @@ export class FileStream implements Stream {
       throw new UsageError(`${error.message}\n${advice}`, { cause: error });
     }
     const faults = [`${name} is set aside: ${error.message.split("\n")[0]}`];
-    return this.#segmentOf({ ...(this.#taken.get(name) ?? NOTHING), name, inode, version }, { ids: {}, faults });
+    return this.#segmentOf({ ...(this.#taken.get(name) ?? EMPTY_PREFIX), name, inode, version }, { ids: {}, faults });
   }
 
   #segmentOf(taken: TakenFile, read: Omit<Segment, "name" | "commit">, replaced?: TakenFile): Segment {
     const commit = (): void => {
-      if (replaced) this.#record({ ...replaced, name: retired(replaced.name) });
+      if (replaced) this.#record({ ...replaced, name: retiredName(replaced.name) });
       this.#record(taken);
       this.faults += read.faults.length;
     };
@@ -211,7 +213,7 @@ export class FileStream implements Stream {
   }
 
   #record(taken: TakenFile): void {
-    this.#doubtful.delete(taken.name);
+    this.#unreadable.delete(taken.name);
     this.#taken.delete(taken.name);
     this.#taken.set(taken.name, taken);
   }

@@ -22,7 +22,7 @@ const outlierConstraints = ({ encoding }: StreamContext): Constraint[] =>
       : [],
   );
 
-/** If the run `isWithinLast` segment of `state`, the stream begins with that one. */
+/** `isWithinLast` says that the run resumes partway through the last segment of `state`, which then comes first. */
 export async function openStream(given: StreamContext, state: StreamState, isWithinLast: boolean): Promise<Stream> {
   const context = { ...given, constraints: [...given.constraints, ...outlierConstraints(given)] };
   const name = await findEndlessSource(context.spec.data);
@@ -46,7 +46,7 @@ export async function peekFirstRows(
   const found = await watcher.list();
   // The files that are there now are waited for, so that an encoding does not depend on how soon the run was started.
   const paths = new Set(found.flatMap(({ path, bytes }) => (bytes > 0 ? path : [])));
-  for (const endMs = performance.now() + watcher.doubtMs + 2 * POLL_MS; ; await sleep(POLL_MS)) {
+  for (const endMs = performance.now() + watcher.graceMs + 2 * POLL_MS; ; await sleep(POLL_MS)) {
     const files = await watcher.settled((await watcher.list()).filter(({ path }) => paths.has(path)));
     if (files.length < paths.size && performance.now() < endMs) continue;
     if (files.length === 0 && !mayBeEmpty) throw nothingYet(nameOf(resolveFiles(data.dir, data.train)));

@@ -1,10 +1,10 @@
-// How a file is known again: by the checksum of the bytes that have been taken of it.
+// Recognises a file that has grown, moved or been compressed, by the checksum of the bytes already read from it.
 
 import { createReadStream } from "node:fs";
 import { crc32 } from "node:zlib";
 import { rethrowWithPath } from "../../files/index.js";
-import { readBytes } from "../io/bytes.js";
-import { COMPRESSED, type WatchedFile } from "./watcher.js";
+import { isCompressed, readBytes } from "../io/bytes.js";
+import type { WatchedFile } from "./watcher.js";
 
 /** What has been taken of a file: its first `bytes`, which have this CRC-32 and these good and bad rows. */
 export interface Prefix {
@@ -15,10 +15,10 @@ export interface Prefix {
   /** The good rows that had been taken before its last segment. */
   readonly earlierRows: number;
   /** The hashes of the first and the last good row. */
-  readonly ends: readonly number[];
+  readonly endHashes: readonly number[];
 }
 
-export const NOTHING: Prefix = { bytes: 0, checksum: 0, rows: 0, badRows: 0, earlierRows: 0, ends: [] };
+export const EMPTY_PREFIX: Prefix = { bytes: 0, checksum: 0, rows: 0, badRows: 0, earlierRows: 0, endHashes: [] };
 
 /** The CRC-32 of the bytes from `start` up to `end`, after those that gave `checksum`. */
 export async function readChecksum(path: string, start: number, end: number, checksum = 0): Promise<number> {
@@ -37,7 +37,7 @@ export const startsWith = async ({ path, bytes }: WatchedFile, prefix: Prefix): 
 
 /** Whether `file` may be the plain file `name` compressed. Rotation keeps the stem, as from app.csv to app.csv.1.gz or app-0131.csv.gz. */
 export const mayBeCompressed = (file: WatchedFile, name: string): boolean =>
-  COMPRESSED.test(file.name) && !COMPRESSED.test(name) && file.name.startsWith(name.replace(/\.[^./]*\/?$|\/$/, ""));
+  isCompressed(file.name) && !isCompressed(name) && file.name.startsWith(name.replace(/\.[^./]*\/?$|\/$/, ""));
 
 export async function decompressesTo({ path }: WatchedFile, prefix: Prefix): Promise<boolean> {
   let left = prefix.bytes;

@@ -102,36 +102,40 @@ const hashOf = (chunk: Chunk, row: number): number =>
 interface FileRows extends Pick<Segment, "rows" | "ids"> {
   /** The number of the file's good rows, and the hashes of the first and the last. */
   readonly total: number;
-  readonly ends: readonly number[];
-  readonly hasSought: boolean;
+  readonly endHashes: readonly number[];
+  readonly hasKnownRow: boolean;
 }
 
-/** Encodes a file's good rows from number `first` up to `end`, and looks for any whose hash is `sought`. */
+/** Encodes a file's good rows from number `first` up to `end`, and says whether any row has one of `knownHashes`. */
 export async function readSegment(
   { spec, encoding, constraints }: StreamContext,
   file: string,
   badRows: BadRows,
-  { first = 0, end = Infinity, sought = [] }: { first?: number; end?: number; sought?: readonly number[] } = {},
+  {
+    first = 0,
+    end = Infinity,
+    knownHashes = [],
+  }: { first?: number; end?: number; knownHashes?: readonly number[] } = {},
 ): Promise<FileRows> {
   const selection = { inputs: Object.keys(spec.inputs), constraints, badRows };
-  // In an hour with no purchase, no row has that label's key.
-  const mayLack = Object.entries(spec.inputs)
+  // A file in which no row has an optional label may lack that label's column altogether.
+  const optionalColumns = Object.entries(spec.inputs)
     .flatMap(([name, options]) =>
       "optional" in options && options.optional ? (encoding[name].placement?.columns ?? []) : [],
     )
     .map(sourceColumnOf)
     .filter((column) => typeof column === "string");
-  const context = { ...transformContext(spec, encoding, selection), isEvalData: false, mayLack };
+  const context = { ...transformContext(spec, encoding, selection), isEvalData: false, optionalColumns };
   const encoder = new RowEncoder(context);
   let total = 0;
-  let ends: number[] = [];
-  let hasSought = false;
+  let endHashes: number[] = [];
+  let hasKnownRow = false;
   async function* pieces(): AsyncGenerator<Rows> {
     for await (const bound of readInputs([file], context)) {
       for (const rows of encoder.encode(bound)) {
         const { indices } = rows;
-        ends = [ends.at(0) ?? hashOf(bound.chunk, indices[0]), hashOf(bound.chunk, indices.at(-1)!)];
-        hasSought ||= sought.length > 0 && indices.some((row) => sought.includes(hashOf(bound.chunk, row)));
+        endHashes = [endHashes.at(0) ?? hashOf(bound.chunk, indices[0]), hashOf(bound.chunk, indices.at(-1)!)];
+        hasKnownRow ||= knownHashes.length > 0 && indices.some((row) => knownHashes.includes(hashOf(bound.chunk, row)));
         const [from, to] = [first, end].map((edge) => Math.min(rows.count, Math.max(0, edge - total)));
         total += rows.count;
         if (from < to) yield sliceRows(rows, from, to);
@@ -140,5 +144,5 @@ export async function readSegment(
     }
   }
   const rows = await collectRows(spec.data, pieces());
-  return { rows, ids: encoder.ids, total, ends, hasSought };
+  return { rows, ids: encoder.ids, total, endHashes, hasKnownRow };
 }

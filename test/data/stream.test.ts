@@ -54,8 +54,8 @@ test.runIf(process.platform === "linux")(
 test("a file that ends within a line is waited for longer", async () => {
   const { spec } = await streamOf({ "cut.csv": "x\n1", "whole.csv": "x\n1\n" });
   const watcher = new FileWatcher({ ...spec.data, settleSeconds: 10 });
-  const settledAfter = async (stillMs: number) =>
-    (await watcher.settled((await watcher.list()).map((file) => ({ ...file, stillMs })))).map(({ name }) => name);
+  const settledAfter = async (unchangedMs: number) =>
+    (await watcher.settled((await watcher.list()).map((file) => ({ ...file, unchangedMs })))).map(({ name }) => name);
   expect([await settledAfter(9000), await settledAfter(11_000), await settledAfter(31_000)]).toEqual([
     [],
     ["whole.csv"],
