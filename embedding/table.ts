@@ -6,7 +6,8 @@ import { KeyBatch } from "./backend.js";
 import type { Entries, KeyIndex, Overflow, RowStorage, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { batchAsCpuRows, CpuRows } from "./cpu/rows.js";
-import { BUCKET_SIZE, type Buckets, gatherByIndex } from "./keys.js";
+import { gatherByIndex } from "./gather.js";
+import { BUCKET_SIZE, type Buckets } from "./keys.js";
 import { GpuKeyIndex } from "./webgpu/key-index.js";
 import { GpuRows } from "./webgpu/rows.js";
 

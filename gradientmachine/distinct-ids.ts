@@ -1,35 +1,12 @@
 // The distinct ids of one input in a batch, which are all that a sparse table is asked for.
 
 import type { TableLookup } from "../optimizers/index.js";
-import { asBytes, copyInto, WorkerClient } from "../util/index.js";
 import { type Batch, type InputSpec, untyped } from "./batch.js";
-import { allocateNumbering, type Numbering, type NumberingTask, numberIds, sharedWords } from "./numbering.js";
+import { allocateNumbering, type Numbering, type NumberingTask, numberIds } from "./numbering.js";
+import type { NumberingThread } from "./numbering-thread.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
 export type UnknownCounts = Map<string, { seen: number; unknown: number }>;
-
-/** Fewer ids than this are numbered sooner than another thread would wake. */
-export const MIN_THREADED_IDS = 1 << 13;
-
-/** Numbers ids beside the training thread. It starts when it first gets enough of them. */
-export class NumberingThread {
-  #worker?: WorkerClient<NumberingTask, number>;
-  #ids = sharedWords(0);
-
-  /** Calls must not overlap. */
-  async number(task: NumberingTask): Promise<number> {
-    const { length } = task.ids;
-    if (length < MIN_THREADED_IDS) return numberIds(task);
-    if (length > this.#ids.length) this.#ids = sharedWords(2 * length);
-    copyInto(asBytes(this.#ids), asBytes(task.ids));
-    this.#worker ??= new WorkerClient(new URL("./numbering-worker.js", import.meta.url), "the thread that numbers ids");
-    return this.#worker.call({ ...task, ids: this.#ids.subarray(0, length) });
-  }
-
-  async close(): Promise<void> {
-    await this.#worker?.close();
-  }
-}
 
 interface IdsShape {
   readonly spec: InputSpec;

@@ -3,7 +3,7 @@
 import * as t from "../compute/index.js";
 import { LossScale, type TableLookup, type Trainable } from "../optimizers/index.js";
 import { type Batch, longestIn, type SlicePosition } from "./batch.js";
-import { NumberingThread } from "./distinct-ids.js";
+import type { NumberingThread } from "./numbering-thread.js";
 import { GradientMachine } from "./machine.js";
 import { Network } from "./network.js";
 

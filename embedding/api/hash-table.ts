@@ -3,7 +3,8 @@
 import { type DeviceChoice, openDevice, sumOf } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { SerialQueue, undoOnFailure } from "../../util/index.js";
-import { gatherByIndex, longsOf, wordsOf } from "../keys.js";
+import { gatherByIndex } from "../gather.js";
+import { longsOf, wordsOf } from "../keys.js";
 import { checkArray, checkType } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, loadOptionsSchema, type Options, resolveOptions, STRATEGIES } from "./options.js";

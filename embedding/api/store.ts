@@ -2,7 +2,8 @@
 // Keys and scores are pairs of words, as in keys.ts.
 
 import type { Overflow, Scoring } from "../backend.js";
-import { DistinctKeys, gatherByIndex } from "../keys.js";
+import { gatherByIndex } from "../gather.js";
+import { DistinctKeys } from "../keys.js";
 
 export interface Items {
   readonly keys: Uint32Array;

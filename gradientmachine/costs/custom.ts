@@ -3,7 +3,8 @@
 import * as t from "../../compute/index.js";
 import { customShape, runCustom } from "../layers/custom.js";
 import { perRow } from "../rows.js";
-import { type CostOutput, defineCost, fromLogits } from "./cost.js";
+import { type CostOutput, defineCost } from "./cost.js";
+import { fromLogits } from "./losses.js";
 
 export type CostCode = (options: object) => {
   loss(output: t.Tensor, label: t.Tensor): t.Tensor;

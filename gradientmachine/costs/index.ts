@@ -10,7 +10,8 @@ import { inBatchSoftmax } from "./retrieval.js";
 import * as sampled from "./sampled.js";
 import { crf, ctc } from "./structured.js";
 
-export { type CostContext, pick, type CostOutput } from "./cost.js";
+export type { CostContext, CostOutput } from "./cost.js";
+export { pick } from "./losses.js";
 export { collapse } from "./structured.js";
 
 const catalogue = { ...pointwise, ...ranking, inBatchSoftmax, ...sampled, crf, ctc, custom };

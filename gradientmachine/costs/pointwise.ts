@@ -2,8 +2,8 @@
 
 import { z } from "zod";
 import * as t from "../../compute/index.js";
-import { classWeights, defineCost, fromLogits, logisticLoss, pick, softLogisticLoss } from "./cost.js";
-import type { CostContext, CostOutput } from "./cost.js";
+import { classWeights, type CostContext, type CostOutput, defineCost } from "./cost.js";
+import { fromLogits, logisticLoss, pick, softLogisticLoss } from "./losses.js";
 
 export const crossEntropy = defineCost({
   type: "crossEntropy",

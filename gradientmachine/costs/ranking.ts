@@ -3,7 +3,8 @@
 import * as t from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { byStep } from "../rows.js";
-import { defineCost, softLogisticLoss } from "./cost.js";
+import { defineCost } from "./cost.js";
+import { softLogisticLoss } from "./losses.js";
 
 export const rank = defineCost({
   type: "rank",

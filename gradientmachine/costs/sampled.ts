@@ -4,7 +4,8 @@ import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { count, scaledUniform } from "../layers/layer.js";
 import type { Ids } from "../rows.js";
-import { type CostContext, defineCost, fromLogits, logisticLoss } from "./cost.js";
+import { type CostContext, defineCost } from "./cost.js";
+import { fromLogits, logisticLoss } from "./losses.js";
 
 /** A linear layer of `size` outputs, of which some can be computed alone. */
 function outputs(x: t.Tensor, size: number, cost: CostContext) {

@@ -3,7 +3,8 @@
 import * as t from "../../compute/index.js";
 import type { Initializer } from "../layers/index.js";
 import { asTokens, byStep, overTime, type TimeAxis } from "../rows.js";
-import { defineCost, pick } from "./cost.js";
+import { defineCost } from "./cost.js";
+import { pick } from "./losses.js";
 
 /** The log of a chance of zero. Unlike LOWEST, it can be added to itself. */
 const LOG_ZERO = -1e30;

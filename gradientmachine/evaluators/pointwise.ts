@@ -3,7 +3,8 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { sumOf } from "../../compute/index.js";
-import { type CostOutput, pick, softLogisticLoss } from "../costs/cost.js";
+import type { CostOutput } from "../costs/cost.js";
+import { pick, softLogisticLoss } from "../costs/losses.js";
 import { count } from "../layers/layer.js";
 import { defineEvaluator, f1Of, itemWeightOf, meanOf, ratio, weightedSum } from "./evaluator.js";
 import type { ClassCounts, EvaluatorInput } from "./evaluator.js";
