@@ -65,7 +65,7 @@ export function outlineOf(network: Network): LayerOutline[] {
       shape: value && rowShapeOf(value.tensor),
       sequence: value?.items.sequence !== undefined,
       tensors,
-      parameters: tensors.reduce((count, { shape }) => count + t.product(shape), 0),
+      parameters: t.sumOf(tensors.map(({ shape }) => t.product(shape))),
     };
   });
 }

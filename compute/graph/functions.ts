@@ -1,7 +1,7 @@
 // Functions composed of primitives. Where one states its own gradient, that form stays finite for any finite input and,
 // if it can, reads only the output, so that the input need not be kept.
 
-import { product } from "../arithmetic.js";
+import { product, sumOf } from "../arithmetic.js";
 import { recordCall } from "./calls.js";
 import {
   abs,
@@ -190,7 +190,7 @@ export function takeAlong(x: Tensor, places: Tensor, axis: number): Tensor {
 }
 
 export function concatenate(parts: readonly Tensor[], axis: number): Tensor {
-  const total = parts.reduce((size, part) => size + part.shape[axis], 0);
+  const total = sumOf(parts.map(({ shape }) => shape[axis]));
   let end = 0;
   const placed = parts.map((part) => {
     const start = end;

@@ -8,6 +8,7 @@ import { get, int, polynomial, set, splat, splatWord } from "./wat.js";
 /** A Wasm memory cannot pass 4 GiB. */
 export const MAX_PAGES = 65536;
 export const PAGE_BYTES = 65536;
+export const CACHE_LINE = 64;
 
 const x = get("x");
 const n = get("n");

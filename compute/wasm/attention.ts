@@ -17,7 +17,7 @@ import {
   SUMS_BYTES,
 } from "./matmul.js";
 import { type FunctionContext, INNER, Scope } from "./scope.js";
-import { advance, declare, get, int, repeat, set, shuffle, splat } from "./wat.js";
+import { advance, declare, get, int, LANE_SWAPS, repeat, set, shuffle, splat } from "./wat.js";
 
 /** A line of A's strip is twice a side long, so it holds a row of each of two scores, this many bytes apart. */
 const SCORE_BYTES = 4 * SIDE;
@@ -93,12 +93,7 @@ export function runAttention(
 }
 
 const overLanes = (name: string, operation: string): string =>
-  [
-    [2, 3, 0, 1],
-    [1, 0, 3, 2],
-  ]
-    .map((lanes) => set(name, `(f32x4.${operation} ${get(name)} ${shuffle(name, name, lanes)})`))
-    .join(" ");
+  LANE_SWAPS.map((lanes) => set(name, `(f32x4.${operation} ${get(name)} ${shuffle(name, name, lanes)})`)).join(" ");
 
 const overRow = (statement: string): string =>
   `${set("at", get("scores"))} (loop ${statement} ${advance("at", int(16))} (br_if 0 (i32.lt_u ${get("at")} ${get("sum")})))`;

@@ -16,7 +16,7 @@ import type { Kernel, Matrix, Target } from "../lowering/kernel.js";
 import { type Launch, unrollLoops } from "../lowering/launches.js";
 import { HeapFullError, MemoryPlan } from "../lowering/memory.js";
 import { type KernelTiming, summarize } from "../lowering/summary.js";
-import { assembleInParts, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
+import { assembleInParts, CACHE_LINE, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
 import { attentionTaskCount, weighFunction } from "./attention.js";
 import { reductionChunk, spansFunction } from "./elementwise.js";
 import { chooseBlock, matmulChunk, MICRO_COLUMNS, type Operand, SCRATCH_BYTES, taskCount } from "./matmul.js";
@@ -39,9 +39,6 @@ export const TARGET: Target = {
   persistentGroupCounts: () => [],
   reductionChunk,
 };
-
-/** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
-const CACHE_LINE = 64;
 
 /** The fewest scalar operations that are worth sending to another thread. */
 const MIN_TASK_WORK = 1 << 15;
@@ -258,6 +255,7 @@ export class CpuDevice extends BaseDevice<number> implements HostDevice {
     });
   }
 
+  /** Allocations start on a cache line, and have a spare one after them for reads of whole vectors past their end. */
   #reserve(bytes: number, label: string): number {
     const address = this.#used;
     const end = address + roundUp(bytes, CACHE_LINE) + CACHE_LINE;

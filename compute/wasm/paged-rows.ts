@@ -12,7 +12,7 @@ import type { Assignment, Variable } from "../graph/tensor.js";
 import { type Target, TIME } from "../lowering/kernel.js";
 import { lower } from "../lowering/lower.js";
 import { MemoryPlan } from "../lowering/memory.js";
-import { assemble, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
+import { assemble, CACHE_LINE, MAX_PAGES, PAGE_BYTES } from "./assembler.js";
 import { spansFunction } from "./elementwise.js";
 import { type Place, type RowArrays, runTiles, SCRATCH_UNIT } from "./row-tiles.js";
 import type { LoadedWork } from "./threads.js";
@@ -36,7 +36,6 @@ const MAX_PAGE_BYTES = 2 ** 31;
 const TILE_WORDS = 4096;
 const MAX_TILE_ROWS = 128;
 const TILES_IN_TASK = 8;
-const CACHE_LINE = 64;
 /** Past this, a copy is left to `memory.copy`, whose call costs as much as moving a few cache lines. */
 const MAX_UNROLLED_BYTES = 512;
 

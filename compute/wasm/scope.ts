@@ -8,7 +8,7 @@ import { operandsOf, partsOf } from "../lowering/expression.js";
 import type { Access, Buffer, Expression, Load, Reduction, Segment } from "../lowering/expression.js";
 import { DEPTH, passesOf, SEGMENT, spansDepth, type Store, valuesOf } from "../lowering/kernel.js";
 import { exponential } from "./exponential.js";
-import { advance, get, int, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
+import { advance, get, int, LANE_SWAPS, repeat, set, shuffle, splat, splatWord, widenBf16 } from "./wat.js";
 
 /** The axis along a run of neighbouring elements. */
 export const INNER = "inner";
@@ -39,12 +39,6 @@ const formulas: Record<
   hash: (key, counter) => `(call $hash ${key} ${counter})`,
   toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,
 };
-
-/** Combining a vector with each of these shuffles of itself leaves the total of its lanes in all four. */
-const LANE_SWAPS = [
-  [2, 3, 0, 1],
-  [1, 0, 3, 2],
-];
 
 const isCondition = (operation: Operation): operation is keyof typeof conditions => operation in conditions;
 

@@ -21,6 +21,12 @@ export const declare = (kind: "param" | "local", names: string, type = "i32"): s
 export const shuffle = (a: string, b: string, lanes: readonly number[]): string =>
   `(i8x16.shuffle ${lanes.flatMap((lane) => range(4).map((byte) => lane * 4 + byte)).join(" ")} ${get(a)} ${get(b)})`;
 
+/** Combining a vector with each of these shuffles of itself leaves the total of its lanes in all four. */
+export const LANE_SWAPS = [
+  [2, 3, 0, 1],
+  [1, 0, 3, 2],
+];
+
 /** The four bf16 in the low half of a vector, as f32. */
 export const widenBf16 = (halves: string): string => `(i32x4.shl (i32x4.extend_low_i16x8_u ${halves}) ${int(16)})`;
 

@@ -193,7 +193,7 @@ export class Schedule implements Target {
     return (
       !kernels.some(followsMatmul) &&
       kernels.every(suitsThreads) &&
-      kernels.reduce((count, kernel) => count + bindingsOf(kernel), 0) <= this.maxBuffersPerKernel &&
+      sumOf(kernels.map(bindingsOf)) <= this.maxBuffersPerKernel &&
       others.length === 0 &&
       (!large || kernels.every((kernel) => kernel === large || !isTiled(kernel)))
     );

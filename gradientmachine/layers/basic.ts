@@ -35,7 +35,7 @@ export const fc = defineLayer({
       .describe("Starts from zeros, and adds the constant `base_margin`. The [linear solvers](linear.md) set it."),
   },
   build(inputs, layer, { size, bias, boosted }) {
-    const features = inputs.reduce((sum, x) => sum + rowSize(x), 0);
+    const features = t.sumOf(inputs.map(rowSize));
     const init = boosted ? filledWith(0) : scaledUniform(features);
     const weight = layer.parameter("weight", [size, features], init);
     let first = 0;

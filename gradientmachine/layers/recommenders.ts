@@ -3,16 +3,8 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { byStep, describeRow, flattenRows, overTime, sharedFieldSize } from "../rows.js";
-import { expectOneShape, linear, rowSize } from "./common.js";
-import {
-  count,
-  defineLayer,
-  EVERY_TOKEN,
-  filledWith,
-  type Initializer,
-  type LayerContext,
-  nameSchema,
-} from "./layer.js";
+import { attentionField, expectOneShape, linear, rowSize } from "./common.js";
+import { count, defineLayer, filledWith, type Initializer, type LayerContext, nameSchema } from "./layer.js";
 
 const fieldSize = count
   .optional()
@@ -104,7 +96,7 @@ export const targetAttention = defineLayer({
     size: count.default(32).describe("The size of the net's hidden layer, which has a ReLU."),
     softmax: z.boolean().default(false).describe("Makes a history's weights add up to 1."),
   },
-  receptiveField: (_, input) => (input === 0 ? [[0, 0]] : EVERY_TOKEN),
+  receptiveField: attentionField,
   build([target, history], layer, { size, softmax }) {
     const { items } = layer.inputs[1];
     const { sequence, validMask } = items;
