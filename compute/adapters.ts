@@ -39,7 +39,7 @@ const WHY_UNSELECTABLE =
   "An adapter with an earlier one's name can be chosen only on Linux, with Mesa's device-select layer " +
   "(in mesa-vulkan-drivers; 25.0 is new enough, 22.3 is not). If that is installed, one GPU may be listed twice";
 
-/** The cached list, which holds until the environment, which the drivers read, changes. */
+/** The cached list. Drivers read the environment, so a change of that invalidates it. */
 let latest: { readonly environment: string; readonly list: Promise<AdapterList> } | undefined;
 
 /** Lists the adapters in a child process, which keeps Dawn's warnings and open GPU handles out of this one. */

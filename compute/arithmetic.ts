@@ -8,7 +8,7 @@ export const gcd = (a: number, b: number): number => (b === 0 ? Math.abs(a) : gc
 export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
 export const lines = (count: number, line: (i: number) => string): string => range(count).map(line).join("\n");
 
-/** The greatest first. */
+/** The divisors in descending order. */
 export function divisorsOf(whole: number): number[] {
   const small = range(Math.floor(Math.sqrt(whole)) + 1).filter((divisor) => whole % divisor === 0);
   return [...new Set([...small.map((divisor) => whole / divisor), ...small.toReversed()])];

@@ -4,7 +4,7 @@ import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { posix } from "node:path";
 
-/** The whole cores within the CPU quota, and at least one. A thread more would spend the quota while it spins. */
+/** The whole cores within the CPU quota, and at least one. An extra thread would use up the quota by spin-waiting. */
 export function availableCores(): number {
   return Math.max(1, Math.min(availableParallelism(), Math.floor(cpuQuota())));
 }

@@ -34,7 +34,7 @@ const batchAsRows = byBackend<[KeyBatch], Pick<RowStorage, "read">>({
 /** Calls must not overlap, and their keys must belong to its buckets. Results are the same on every device. */
 export class DeviceTable {
   /** For each batch that has evicted: where the entries go, and its values as rows. */
-  readonly #spills = new Map<KeyBatch, { evicted: KeyBatch; refused: Pick<RowStorage, "read">; isOwn: boolean }>();
+  readonly #evictions = new Map<KeyBatch, { evicted: KeyBatch; refused: Pick<RowStorage, "read">; isOwn: boolean }>();
 
   static async create(device: Device, buckets: Buckets, width: number, label: string): Promise<DeviceTable> {
     const index = await createIndex(device, buckets, label);
@@ -78,12 +78,12 @@ export class DeviceTable {
    * if given, which must be of the same size and always come with this batch.
    */
   async insertAndEvict(batch: KeyBatch, scoring: Scoring, into?: KeyBatch): Promise<KeyBatch> {
-    if (!this.#spills.has(batch)) {
+    if (!this.#evictions.has(batch)) {
       const { device } = this;
       const evicted = into ?? (await KeyBatch.allocate(device, batch.capacity, batch.width, this.label));
-      this.#spills.set(batch, { evicted, refused: batchAsRows(device, batch), isOwn: !into });
+      this.#evictions.set(batch, { evicted, refused: batchAsRows(device, batch), isOwn: !into });
     }
-    const { evicted, refused } = this.#spills.get(batch)!;
+    const { evicted, refused } = this.#evictions.get(batch)!;
     evicted.beginEmpty(batch.count);
     await this.#insert(batch, scoring, evicted);
     await refused.read(evicted);
@@ -144,7 +144,9 @@ export class DeviceTable {
   release(): void {
     this.index.release();
     this.rows.release();
-    this.device.release([...this.#spills.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])));
+    this.device.release(
+      [...this.#evictions.values()].flatMap(({ evicted, isOwn }) => (isOwn ? evicted.variables : [])),
+    );
   }
 
   /** Existing keys are written first, so one that this same batch evicts leaves with its new value. */

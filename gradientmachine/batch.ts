@@ -112,7 +112,11 @@ export function fieldOf({ values, starts }: Sequences, field: "id" | "type", row
 }
 
 /** An input's values in a batch, without any types. */
-export function untyped(spec: InputSpec, input: Batch["values"][string], rows: number): Batch["values"][string] {
+export function withoutTokenTypes(
+  spec: InputSpec,
+  input: Batch["values"][string],
+  rows: number,
+): Batch["values"][string] {
   return hasTypes(spec) ? fieldOf(input as Sequences, "id", rows) : input;
 }
 

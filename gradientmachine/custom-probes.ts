@@ -31,7 +31,7 @@ const PROBES: readonly Probe[] = [
 const TOLERANCE = 1e-9;
 
 /** What the formula does that `[from, to]` rules out, if anything. The words follow the layer's name. */
-export function overreachOf(
+export function fieldViolationOf(
   traceOn: (rows: number, steps: number) => SequenceTrace,
   [from, to]: readonly [number, number],
 ): string | undefined {

@@ -1,7 +1,7 @@
 // Traces each custom layer and cost by itself, for a digest of its formula and to check that its rows are independent.
 
 import * as t from "../compute/index.js";
-import { overreachOf, type SequenceTrace } from "./custom-probes.js";
+import { fieldViolationOf, type SequenceTrace } from "./custom-probes.js";
 import { ModelError, type Path } from "./errors.js";
 import type { Graph } from "./graph.js";
 import { rowSize } from "./layers/common.js";
@@ -11,7 +11,7 @@ import { type LayerNode, layerNodesIn, type Node } from "./wiring.js";
 
 /** Saved digests are of formulas on this many rows, so it may never change. */
 const DIGEST_ROWS = 3;
-/** A second row count, which lets a formula that groups rows show it. */
+/** A second, even number of rows, which exposes a formula that mixes rows in pairs or larger groups. */
 const EVEN_ROWS = 8;
 /** Saved digests of layers of sequences are on this many steps, so it may never change either. */
 const DIGEST_STEPS = 5;
@@ -58,7 +58,7 @@ export function customLayersIn(nodes: readonly Node[], graph: Graph): CustomUse[
       );
     // Tokens of a fixed number have no padding, and are never a label.
     return checkFormula(`layer ${name}`, options.definition, path, tracersOn, (traces, run) =>
-      sequence?.isFixed ? undefined : overreachIn(options, shapes, traces, run),
+      sequence?.isFixed ? undefined : fieldViolationIn(options, shapes, traces, run),
     );
   });
 }
@@ -89,11 +89,11 @@ function traceLayer(
   };
 }
 
-/** By formula and receptive field. A deep model repeats a layer, and probing a wide one takes a while. */
-const overreaches = new Map<string, string | undefined>();
+/** A cache by formula and receptive field. A deep model repeats a layer, and probing a wide one takes a while. */
+const fieldViolations = new Map<string, string | undefined>();
 
 /** `traces` are in training, and then outside it. */
-function overreachIn(
+function fieldViolationIn(
   options: CustomLayer,
   shapes: readonly t.Shape[],
   traces: readonly Trace[],
@@ -103,12 +103,12 @@ function overreachIn(
   const offsets = offsetsOf(options.receptiveField);
   const found = traces.map(({ results }, i) => {
     const key = `${t.digestOf(results)} ${offsets.join()}`;
-    if (!overreaches.has(key))
-      overreaches.set(
+    if (!fieldViolations.has(key))
+      fieldViolations.set(
         key,
-        overreachOf((...axes) => traceLayer(options, shapes, axes, i === 0)(run), offsets),
+        fieldViolationOf((...axes) => traceLayer(options, shapes, axes, i === 0)(run), offsets),
       );
-    return overreaches.get(key);
+    return fieldViolations.get(key);
   });
   return found.find(Boolean);
 }

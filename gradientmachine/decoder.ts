@@ -11,16 +11,19 @@ import type { Network } from "./network.js";
 import { lastLogProbabilities } from "./prediction.js";
 import type { Node } from "./wiring.js";
 
-/** A step takes the newest token, and a placeholder at whose position the output is wanted. The model cannot see that. */
+/**
+ * The time steps of a decoding run: the newest token, and a placeholder at whose position the output is read. A model
+ * that generates sees only earlier tokens, so the placeholder's value does not matter.
+ */
 const SCORING_STEPS = 2;
 /** The tokens of a prompt that go in at once. */
 const PREFILL_STEPS = 32;
 /** Caches hold at least this many tokens of a text, and then double, so that programs stay few. */
 const MIN_LENGTH = 128;
-/** More texts than fit in this take turns. */
+/** The budget for the caches, which limits how many texts are scored together. */
 const CACHE_BYTES = 1 << 28;
 
-/** Words, which are a token's id and, if the input has types, its type. */
+/** A sequence of tokens. Each is its id and, if the input has token types, its type. */
 export type Text = readonly number[];
 
 interface Compiled {

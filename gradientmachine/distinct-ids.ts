@@ -1,7 +1,7 @@
 // The distinct ids of one input in a batch, which are all that a sparse table is asked for.
 
 import type { TableLookup } from "../optimizers/index.js";
-import { type Batch, type InputSpec, untyped } from "./batch.js";
+import { type Batch, type InputSpec, withoutTokenTypes } from "./batch.js";
 import { allocateNumbering, type Numbering, type NumberingTask, numberIds } from "./numbering.js";
 import type { NumberingThread } from "./numbering-thread.js";
 
@@ -28,7 +28,7 @@ export class DistinctIds {
   readonly lookups: TableLookup[] = [];
   /** The numbering of the current batch. */
   selected!: Selected;
-  /** One holds the batch in use, and the other any that has been prepared. */
+  /** A double buffer: one numbering for the batch in use, and one for a batch that has been prepared. */
   readonly #arrays: Numbering[] = [];
   #turn = 0;
   readonly #prepared = new WeakMap<Batch, Selected>();
@@ -75,7 +75,7 @@ export class DistinctIds {
 
   #taskFor({ values, rows }: Batch, shards: number, turn: number): NumberingTask {
     const { spec, width, isWide, capacity } = this.shape;
-    const from = untyped(spec, values[this.input], rows);
+    const from = withoutTokenTypes(spec, values[this.input], rows);
     const [all, count] = "starts" in from ? [from.values, from.starts[rows]] : [from, rows * width];
     const ids = (all as Uint32Array).subarray(0, isWide ? 2 * count : count);
     return { ids, isWide, capacity, shards, into: (this.#arrays[turn] ??= allocateNumbering(this.shape.ids)) };

@@ -3,7 +3,7 @@
 
 import * as t from "../compute/index.js";
 import type { TableConfig } from "../optimizers/index.js";
-import { fieldOf, hasTypes, isSequence, keyAt, NO_ID, untyped } from "./batch.js";
+import { fieldOf, hasTypes, isSequence, keyAt, NO_ID, withoutTokenTypes } from "./batch.js";
 import type { Batch, InputSpec, Sequences, SlicePosition } from "./batch.js";
 import type { Column } from "./evaluators/index.js";
 import { channelsLast, perRow } from "./rows.js";
@@ -204,7 +204,7 @@ export class Feed {
     const items = isSequence(spec) ? this.#tokensOfInput(name) : this.rows;
     const count = items.validMask.size;
     const place = (to: t.HostArray, batch: Batch): t.HostArray =>
-      this.scatterToItems(to, count, untyped(spec, batch.values[name], batch.rows), batch.rows);
+      this.scatterToItems(to, count, withoutTokenTypes(spec, batch.values[name], batch.rows), batch.rows);
 
     if (spec.type === "sparse") {
       const capacity = { rows: count, features: spec.size, entries: this.entries };
@@ -237,7 +237,7 @@ export class Feed {
       return { tensor: t.where(perRow(isPresent, tensor), tensor, 0), items, isPresent, raw };
     }
     if (!spec.normalize)
-      return { tensor, items, raw, isOfLevels: spec.transform?.type === "quantile" && !spec.standardized };
+      return { tensor, items, raw, isQuantile: spec.transform?.type === "quantile" && !spec.standardized };
     const [mean, deviation] = [spec.normalize.mean, spec.normalize.deviation].map((byChannel) =>
       this.constant([byChannel.length], (i) => byChannel[i]),
     );

@@ -74,7 +74,7 @@ export class JointAugmentation {
 
   /** Makes a dense label follow the image behind `output`, if its `shape` shows it to be a mask. */
   alignLabel(label: string, shape: t.Shape, output: string): CropTarget | undefined {
-    const layers = this.#historyOf(output);
+    const layers = this.#augmentsOf(output);
     const image = layers.length > 0 ? this.#pixelsOf(label, shape, output, layers) : undefined;
     if (!image) return undefined;
     if (this.#mixed.has(output))
@@ -111,32 +111,32 @@ export class JointAugmentation {
     return isPerPixel && t.product(shape) % t.product(image) === 0 ? image : undefined;
   }
 
-  #historyOf(name: string): readonly string[] {
+  #augmentsOf(name: string): readonly string[] {
     const group = this.#nodes.has(name) ? undefined : this.wiring.nodes.find((node) => node.name === name);
-    return group && "step" in group ? this.#historyOf(group.output) : (this.#augmentsApplied.get(name) ?? []);
+    return group && "step" in group ? this.#augmentsOf(group.output) : (this.#augmentsApplied.get(name) ?? []);
   }
 
   #visit(node: LayerNode): void {
     const { name, sources, options } = node;
-    const [leader] = sources.toSorted((a, b) => this.#historyOf(b).length - this.#historyOf(a).length);
+    const [leader] = sources.toSorted((a, b) => this.#augmentsOf(b).length - this.#augmentsOf(a).length);
     for (const source of sources) {
       if (this.#mixed.has(source)) this.#mixed.add(name);
-      if (!isDeepStrictEqual(this.#historyOf(source), this.#historyOf(leader))) this.#join(node, leader, source);
+      if (!isDeepStrictEqual(this.#augmentsOf(source), this.#augmentsOf(leader))) this.#join(node, leader, source);
     }
     const augments = options.type === "augment" && !options.alone;
-    this.#augmentsApplied.set(name, [...this.#historyOf(leader), ...(augments ? [name] : [])]);
+    this.#augmentsApplied.set(name, [...this.#augmentsOf(leader), ...(augments ? [name] : [])]);
   }
 
   /** Aligns `source` with `leader`, where `consumer` reads both. */
   #join(consumer: LayerNode, leader: string, source: string): void {
     const areImages = [leader, source].every((name) => sizeOf(this.probe(name, this)));
-    for (const [i, layer] of this.#historyOf(leader).entries()) {
-      const own = this.#historyOf(source).at(i);
+    for (const [i, layer] of this.#augmentsOf(leader).entries()) {
+      const own = this.#augmentsOf(source).at(i);
       if (own === undefined) {
         this.#cropBranch(consumer.name, source, layer, areImages);
         for (const name of this.wiring.ancestry([source]))
-          if (this.#historyOf(name).length === i && this.#isCroppedBy(name, layer))
-            this.#augmentsApplied.set(name, [...this.#historyOf(name), layer]);
+          if (this.#augmentsOf(name).length === i && this.#isCroppedBy(name, layer))
+            this.#augmentsApplied.set(name, [...this.#augmentsOf(name), layer]);
       } else if (own !== layer && !(areImages && this.#shareDraws(own, layer))) {
         this.#mixed.add(consumer.name);
         return;
@@ -239,7 +239,7 @@ export class JointAugmentation {
     this.#windows.set(layer, alignedWith(this.#windowOf(layer), coarse));
     this.#windows.delete(own);
     const renamed = (layers: readonly string[]): string[] => layers.map((name) => (name === own ? layer : name));
-    for (const [name, history] of this.#augmentsApplied) this.#augmentsApplied.set(name, renamed(history));
+    for (const [name, augments] of this.#augmentsApplied) this.#augmentsApplied.set(name, renamed(augments));
     for (const [reader, bySource] of this.#followers)
       for (const [source, { image, layers }] of bySource)
         this.#follow(reader, source, { image, layers: renamed(layers) });

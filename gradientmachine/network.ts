@@ -128,7 +128,7 @@ export class Network {
         ...spec,
         paramOptions: paramOptionsSchema.parse(this.#rules.optionsOf(spec.name)),
       })),
-      tables.map((spec) => this.#rules.shapeOf(spec)),
+      tables.map((spec) => this.#rules.tableConfigOf(spec)),
     );
     this.retrieval = retrievalOf(this);
     this.customUses = [...customLayersIn(this.nodes, graph), ...customCostsIn(this.objectives, graph)];
@@ -209,7 +209,7 @@ export class Network {
     return this.#uses.filter((name) => this.ownerOf(name) === owner);
   }
 
-  /** Two uses of tensors have the same text if they have the same values and adapters. */
+  /** A key that is equal for two uses of tensors that have the same values and adapters. */
   identityOf(tensor: string): string {
     const adapters = this.adapters.filter(({ weight }) => weight === tensor);
     return [tensor, ...adapters.flatMap(({ name }) => adapterTensorsOf(name))].map((name) => this.ownerOf(name)).join();

@@ -41,7 +41,7 @@ export const parametersSchema = z
   .default({})
   .describe("By the name of a tensor, a layer or a block, in which * stands for any text. Later entries win.");
 
-/** A vector has no fan-in. */
+/** Whether an entry's initializer applies to `shape`. Xavier and Kaiming skip vectors, which have no fan-in. */
 const initializes = ({ initializer }: Options, shape: Shape): boolean =>
   initializer !== undefined && (shape.length > 1 || !["xavier", "kaiming"].includes(initializer.type));
 
@@ -132,7 +132,7 @@ export class ParameterRules {
     }
   }
 
-  shapeOf({ name, storage }: TableSpec): TableConfig {
+  tableConfigOf({ name, storage }: TableSpec): TableConfig {
     const { initializer, optimizer, ...options } = this.optionsOf(name);
     const refuse = (option: keyof Options, message: string): never => {
       const { key } = this.#rules.findLast((rule) => rule.pattern.test(name) && option in rule.options)!;

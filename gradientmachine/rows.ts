@@ -72,7 +72,7 @@ export interface Value {
   /** For a row of vectors of one length, such as an embedding gives: that length. */
   readonly fieldSize?: number;
   /** Set for an input whose numbers are quantile levels, from 0 to 1. */
-  readonly isOfLevels?: boolean;
+  readonly isQuantile?: boolean;
   /** For a label that is not scored everywhere: 1 for each row or token where it is, [items, 1]. */
   readonly isPresent?: Tensor;
   /** For an input whose tokens have types: those, 0 or 1, as [items, 1]. */

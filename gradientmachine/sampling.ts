@@ -13,7 +13,7 @@ export function sampleToken(
   { temperature, topK, topP }: SamplingOptions,
   uniform: number,
 ): number {
-  const tokens = topK > 0 && topK < scores.length ? likeliest(scores, topK) : undefined;
+  const tokens = topK > 0 && topK < scores.length ? topKTokens(scores, topK) : undefined;
   const weights = tokens ? Float64Array.from(tokens, (token) => scores[token]) : new Float64Array(scores);
   let peak = -Infinity;
   for (let i = 0; i < weights.length; i++) if (weights[i] > peak) peak = weights[i];
@@ -27,7 +27,7 @@ export function sampleToken(
 }
 
 /** In order, the `count` tokens that score highest, and any that tie with the last of them. */
-function likeliest(scores: Float32Array, count: number): number[] {
+function topKTokens(scores: Float32Array, count: number): number[] {
   // Each of `count` blocks has a score that reaches the least of their maxima, so no lower score is wanted.
   const blockSize = Math.floor(scores.length / count);
   let floor = Infinity;
@@ -39,7 +39,7 @@ function likeliest(scores: Float32Array, count: number): number[] {
   const tokens: number[] = [];
   for (let token = 0; token < scores.length; token++) if (scores[token] >= floor) tokens.push(token);
   const values = Float64Array.from(tokens, (token) => scores[token]);
-  const { last } = select(values, count, "count");
+  const { last } = quickselect(values, count, "count");
   return tokens.filter((token) => scores[token] >= last);
 }
 
@@ -50,7 +50,7 @@ function keepNucleus(weights: Float64Array, total: number, share: number): numbe
   const large = new Float64Array(weights.length);
   let count = 0;
   for (let i = 0; i < weights.length; i++) if (weights[i] >= floor) large[count++] = weights[i];
-  const { last, missing } = select(large.subarray(0, count), share * total, "sum");
+  const { last, missing } = quickselect(large.subarray(0, count), share * total, "sum");
   let ties = Math.max(1, Math.ceil(missing / last));
   let kept = 0;
   for (let i = 0; i < weights.length; i++) {
@@ -64,7 +64,7 @@ function keepNucleus(weights: Float64Array, total: number, share: number): numbe
  * Quickselect, which reorders `values`. Taken from the largest down until their count or sum reaches `needed`, they end
  * with `last`. Those above it leave `missing` to be reached.
  */
-function select(values: Float64Array, needed: number, by: "count" | "sum"): { last: number; missing: number } {
+function quickselect(values: Float64Array, needed: number, by: "count" | "sum"): { last: number; missing: number } {
   const isSum = by === "sum";
   for (let [start, end] = [0, values.length]; ;) {
     // At the golden section, no sorted or periodic order makes every pivot a poor one.

@@ -55,7 +55,7 @@ interface Evaluated {
   readonly groups: number[];
 }
 
-/** A regression of more values is an image or a signal, whose values say little one by one. */
+/** The most values of a regression that gets `Decisions`. A larger label is an image or a signal. */
 const MAX_DECIDED_VALUES = 64;
 
 export class Scorer {
@@ -148,7 +148,7 @@ export class Scorer {
       ]),
     );
     const columnOf = (part: (observation: Observation) => Column, objective: Objective): Column =>
-      counted(joined(observations.map(part)), rowWeights.get(objective));
+      withoutZeroWeights(joinColumns(observations.map(part)), rowWeights.get(objective));
 
     for (const [i, head] of heads.entries()) {
       const columns = observations.at(0)?.decided[i].map((_, j) => columnOf(({ decided }) => decided[i][j], head));
@@ -220,7 +220,7 @@ function asEvaluated(rows: readonly RankedRow[]): Evaluated {
   return { observed: columnOf("rank"), label: columnOf("item"), groups: rows.map(({ list }) => list) };
 }
 
-function joined(parts: readonly Column[]): Column {
+function joinColumns(parts: readonly Column[]): Column {
   const starts = [0];
   for (const part of parts) {
     const before = starts.at(-1)!;
@@ -242,7 +242,7 @@ function scoredTokens({ values, starts, width }: Column, mask: t.HostArray): Col
 }
 
 /** A column without its rows of weight 0. */
-function counted(column: Column, weights?: readonly number[]): Column {
+function withoutZeroWeights(column: Column, weights?: readonly number[]): Column {
   if (!weights?.includes(0)) return column;
   const rows = rowsOf(column).filter((_, row) => weights[row] > 0);
   const starts = new Uint32Array(rows.length + 1);

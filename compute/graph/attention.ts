@@ -53,7 +53,7 @@ export function plainAttention(q: Tensor, k: Tensor, v: Tensor, options: Attenti
 export function fusedAttention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
   const { isCausal, dropout } = options;
   const scale = scaleOf(q);
-  // Every square reads the mask of its keys, which a caller's view may have far apart.
+  // Every tile of scores reads its keys' mask, which may be a strided view.
   const allowed = allowedPairs(q, k, { ...options, keyMask: contiguous(options.keyMask) });
   const [lower, upper] = isCausal ? (["lower", "upper"] as const) : [];
 

@@ -54,7 +54,7 @@ function backward(y: Tensor, gradient: Tensor): (Tensor | undefined)[] {
   }
 }
 
-/** A gradient's label is that of its tensor, and this. */
+/** The suffix that turns a tensor's label into its gradient's. */
 export const BACKWARD = " (backward)";
 
 const sourcesOf = (tensor: Tensor): readonly Tensor[] => tensor.adjoint?.sources ?? tensor.inputs;

@@ -9,7 +9,10 @@ export interface Call {
 
 const calls = new WeakMap<Tensor, Call>();
 
-/** `result`, marked as that of a function. Saved digests hold its name and its operands' order, so neither may change. */
+/**
+ * Marks `result` as the output of function `name`. Saved digests hold the name and the operands' order, so neither may
+ * change.
+ */
 export function recordCall(name: string, operands: Call["operands"], result: Tensor): Tensor {
   if (!operands.includes(result)) calls.set(result, { name, operands });
   return result;

@@ -7,7 +7,7 @@ import { callOf } from "./calls.js";
 import { Index } from "./indexing.js";
 import { dependencyOrder, type Tensor } from "./tensor.js";
 
-/** The positions at which a view is asked where it reads. Its symbolic form would depend on how indices simplify. */
+/** The number of positions at which a view's `locate` is sampled. Its symbolic form would depend on how indices simplify. */
 const PROBES = 16;
 const COMMUTATIVE = new Set(["add", "mul", "max", "equal"]);
 

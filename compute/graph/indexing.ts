@@ -20,7 +20,7 @@ interface Term {
 export class Index {
   readonly min: number;
   readonly max: number;
-  // Most indices are steps on the way to another, and are never asked for these.
+  // These are computed lazily, since most indices are intermediate values that never need them.
   #key?: string;
   #axes?: ReadonlySet<string>;
 

@@ -2,7 +2,7 @@
 
 import { labelled, type Loop, Tensor } from "./tensor.js";
 
-/** A tensor with the primitive of `tensor`. It has no gradient of its own, so it is for graphs that have theirs already. */
+/** A tensor with the primitive of `tensor`. It has no adjoint, so copy only a graph that has been differentiated already. */
 export const copyWith = (
   tensor: Tensor,
   inputs: readonly Tensor[],

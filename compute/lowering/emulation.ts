@@ -32,16 +32,16 @@ export function emulateF32(graph: OrderedGraph, target: Target): OrderedGraph {
     weights.set(b, known.set(scalesSteps, right));
     // A step's scale moves from one operand to the other, so a large feature with a small weight hides no other.
     const { steps } = right;
-    const left = scalesOf(steps ? times(a, steps.units) : a);
+    const left = scalesOf(steps ? times(a, steps.inverses) : a);
     const pairs = steps
-      ? [steps.units, right.rows.factors, left.rows.factors, steps.factors]
+      ? [steps.inverses, right.rows.factors, left.rows.factors, steps.factors]
       : [left.rows.factors, right.rows.factors];
     const scales = pairs.map((factors, i) => broadcast(factors, [a, b][i % 2].shape));
     const scaled = new Tensor({ kind: "matmul", emulatedChunk }, [a, b, ...scales], tensor.shape, "f32");
-    // In this order, nothing overflows or underflows unless the result does. The choice keeps a driver from multiplying
-    // the units first.
-    const units = [left.rows.units, transpose(right.rows.units)] as const;
-    return mul(where(isFinite(scaled), mul(scaled, min(...units)), scaled), max(...units));
+    // In this order, nothing overflows or underflows unless the result does. The `where` keeps a driver from multiplying
+    // the two inverses first.
+    const inverses = [left.rows.inverses, transpose(right.rows.inverses)] as const;
+    return mul(where(isFinite(scaled), mul(scaled, min(...inverses)), scaled), max(...inverses));
   });
 }
 

@@ -14,7 +14,7 @@ export type Launch = readonly Kernel[];
 
 /** A kernel that starts sooner holds its memory for longer, so it moves ahead by at most this many launches. */
 const LOOK_BACK = 8;
-/** One that fills a temporary of this many bytes moves ahead by at most one. */
+/** A kernel that fills a temporary of this many bytes moves ahead by at most one launch. */
 const LARGE_BYTES = 1 << 23;
 
 interface Footprint {

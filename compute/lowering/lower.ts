@@ -9,10 +9,10 @@ import { fuse } from "./fusion.js";
 import type { Kernel, Precision, Target } from "./kernel.js";
 import { groupLaunches, type Launch } from "./launches.js";
 import { OrderedGraph } from "./ordered-graph.js";
-import { persistent } from "./persistence.js";
+import { makePersistent } from "./persistence.js";
 import { placeInMemory } from "./placement.js";
 import { recomputeIdle } from "./recomputation.js";
-import { rotated } from "./rotation.js";
+import { rotateLoop } from "./rotation.js";
 import { reduceInTiles } from "./tile-reductions.js";
 import { Translation } from "./translation.js";
 
@@ -46,6 +46,6 @@ function withFewerLaunches(kernels: readonly Kernel[], target: Target): Kernel[]
     if (!loop) return [kernel];
     if (kernels[i - 1]?.loop === loop) return [];
     const body = kernels.filter((member) => member.loop === loop);
-    return persistent(body, target) ?? rotated(body, target) ?? body;
+    return makePersistent(body, target) ?? rotateLoop(body, target) ?? body;
   });
 }

@@ -25,7 +25,7 @@ export class HeapFullError extends OutOfMemoryError {}
 /** What the machine has, or what its container may use. */
 export const hostMemoryBytes = (): number => Math.min(totalmem(), process.constrainedMemory() || Infinity);
 
-/** Refuses more than the host has. Untouched pages would hide that until too late. */
+/** Throws if `bytes` exceed the host's memory. The system commits pages lazily, so allocating them would not fail. */
 export function checkFitsHost(label: string, bytes: number): void {
   const max = hostMemoryBytes();
   if (bytes > max) throw new OutOfMemoryError(label, bytes, `this machine has ${formatBytes(max)}`);

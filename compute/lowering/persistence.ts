@@ -7,7 +7,7 @@ import { BATCH, COARSENED_COLUMNS, ELEMENT, mapStores, ROW, storesAt, TIME, valu
 import type { Kernel, MapKernel, MatmulKernel, Matrix, ReduceKernel, Store, Target } from "./kernel.js";
 
 /** The kernels of a loop's `body` as one launch, if they can be and `target` expects that to be faster. */
-export function persistent(body: readonly Kernel[], target: Target): Kernel[] | undefined {
+export function makePersistent(body: readonly Kernel[], target: Target): Kernel[] | undefined {
   // The parts of a split sum are not ordered by row.
   if (body.some((kernel) => kernel.kind === "matmul" && kernel.chunk < kernel.k)) return undefined;
   const persistentGroups = target.persistentGroupCounts(body).find((groups) => ownsItsAddresses(body, groups));

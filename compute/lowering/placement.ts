@@ -22,7 +22,7 @@ export const isFused = ({ primitive }: Tensor): boolean =>
 /** The weights of a fused primitive. */
 export const weightsIn = (tensor: Tensor): readonly Tensor[] => tensor.inputs.slice(matricesOf(tensor).length);
 
-/** Storing this in the matmul's epilogue halves the bytes that a later kernel would read. */
+/** Whether a tensor rounds a matmul's result. Storing it from the epilogue halves the bytes that later kernels read. */
 const roundsMatmul = ({ primitive, inputs }: Tensor): boolean =>
   primitive.kind === "elementwise" && primitive.operation === "toHalf" && inputs[0].primitive.kind === "matmul";
 

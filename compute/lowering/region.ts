@@ -15,12 +15,12 @@ export interface Region {
 }
 
 /** The bytes whose multiples a GPU can start a binding at. */
-const ALIGNMENT = 256;
+const BINDING_ALIGNMENT = 256;
 
 /** The region that some accesses to one buffer touch, over all the steps of a loop. */
 export function regionOf(accesses: readonly (Access & Pick<Load, "lookup">)[]): Region {
   const [{ buffer }] = accesses;
-  const unit = ALIGNMENT / bytesPerElement[buffer.storage];
+  const unit = BINDING_ALIGNMENT / bytesPerElement[buffer.storage];
   const min = Math.max(0, Math.min(...accesses.map(({ index }) => index.min)));
   const max = Math.max(...accesses.map(({ index, lookup }) => index.max + (lookup ? lookup.last * lookup.stride : 0)));
   const start = min - (min % unit);
@@ -31,7 +31,7 @@ export function regionOf(accesses: readonly (Access & Pick<Load, "lookup">)[]): 
 export function slotOf(accesses: readonly Access[]): Region | undefined {
   const [{ buffer, index: first }] = accesses;
   const size = first.strideAlong(TIME) ?? 0;
-  if (size <= 0 || (size * bytesPerElement[buffer.storage]) % ALIGNMENT !== 0) return undefined;
+  if (size <= 0 || (size * bytesPerElement[buffer.storage]) % BINDING_ALIGNMENT !== 0) return undefined;
   const [timed, rest] = first.partition(TIME);
   const start = timed.plus(Math.floor(rest.min / size) * size);
   const isInside = accesses.every(({ index }) => index.plus(start.times(-1)).isInside(size));

@@ -29,17 +29,17 @@ export function findSource(operand: Tensor): Source {
   return { source, locate: (position) => locate(primitive.locate(position)) };
 }
 
-/** An operand is multiplied by the `factors`, and `units` are their inverses. */
+/** An operand is multiplied by the `factors`, and the matmul's result by their `inverses`. */
 interface Scale {
   readonly factors: Tensor;
-  readonly units: Tensor;
+  readonly inverses: Tensor;
 }
 
 /** For an operand [..., rows, depth]. */
 export interface Scales {
   /** [..., rows, 1]. */
   readonly rows: Scale;
-  /** [..., 1, depth], after the rows'. No unit is above 1. */
+  /** [..., 1, depth], after the rows'. No inverse is above 1. */
   readonly steps?: Scale;
 }
 
@@ -66,10 +66,13 @@ export function scalesOf(operand: Tensor, scalesSteps = false): Scales {
     );
   }
 
-  const rowUnits = contiguous(mul(min(max(powerAlong(DEPTH, source), LEAST_POWER), GREATEST_POWER), 1 / PEAK));
-  const rowFactors = contiguous(div(1, rowUnits));
-  const rows = { factors: inOperand(rowFactors, -1), units: inOperand(rowUnits, -1) };
+  const rowInverses = contiguous(mul(min(max(powerAlong(DEPTH, source), LEAST_POWER), GREATEST_POWER), 1 / PEAK));
+  const rowFactors = contiguous(div(1, rowInverses));
+  const rows = { factors: inOperand(rowFactors, -1), inverses: inOperand(rowInverses, -1) };
   if (!scalesSteps) return { rows };
-  const stepUnits = contiguous(max(mul(powerAlong(ROW, mul(source, rowFactors)), 1 / PEAK), LEAST_POWER));
-  return { rows, steps: { factors: inOperand(contiguous(div(1, stepUnits)), -2), units: inOperand(stepUnits, -2) } };
+  const stepInverses = contiguous(max(mul(powerAlong(ROW, mul(source, rowFactors)), 1 / PEAK), LEAST_POWER));
+  return {
+    rows,
+    steps: { factors: inOperand(contiguous(div(1, stepInverses)), -2), inverses: inOperand(stepInverses, -2) },
+  };
 }

@@ -36,7 +36,7 @@ export const SCRATCH_BYTES = STRIP_BYTES + PANELS_BYTES + SUMS_BYTES + BLOCK_COL
 
 /** An operand's address in each matmul, its tables of byte offsets, and how many neighbours along each axis are adjacent. */
 export interface Operand {
-  /** Only B may be. */
+  /** Only operand B can be in bf16. */
   readonly isBf16: boolean;
   readonly addresses: readonly number[];
   readonly rowTable: number;
@@ -86,7 +86,7 @@ export function chooseBlock(shape: MatmulShape & { chunk: number }, threads: num
   return minBy(blocks, cost);
 }
 
-/** From f32, and from bf16. */
+/** For each way to fill a panel: the microkernel that reads f32, and the one that reads bf16. */
 const PANEL_FILLERS = {
   copy: ["copyPanel", "copyPanelOfBf16"],
   transpose: ["transposePanel", "transposePanelOfBf16"],

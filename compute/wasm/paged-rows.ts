@@ -120,7 +120,7 @@ export class PagedRows {
     return this.#pages.map(({ memory, rows }) => new Uint32Array(memory.buffer, 0, rows * this.width));
   }
 
-  /** For the device, once no command uses the rows. */
+  /** Frees the pages. Only the device calls this, once no command uses the rows. */
   release(): void {
     for (const program of this.#programs.splice(0)) program.release();
     this.#pages.length = 0;

@@ -18,7 +18,7 @@ export interface Place {
   readonly size: number;
 }
 
-/** It holds `rows` slots from `first` on, and from the address `scratch` on an area for each thread. */
+/** A memory with `rows` slots from number `first` on, and from address `scratch` on an area for each thread. */
 interface Page {
   readonly memory: WebAssembly.Memory;
   readonly first: number;

@@ -23,7 +23,7 @@ import { bindLoads, Block } from "./wgsl.js";
 
 const BARRIER = "workgroupBarrier();";
 
-/** Neighbouring threads read every other quad of a row of scores, so the second eight move to the banks between. */
+/** A quad's place in a row of scores. Threads read every other quad, so a gap after eight avoids bank conflicts. */
 const slotInRow = (quad: string): string => `(${quad}) + (${quad}) / 8u`;
 
 export const scoresScratch = ({ rows }: Tile): number => rows * sumsStride(rows);

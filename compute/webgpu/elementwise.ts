@@ -35,7 +35,7 @@ export interface Workgroup {
   };
 }
 
-/** The lone workgroup stands in for each of the kernel's in turn. */
+/** A loop in which one workgroup runs each of a kernel's workgroups in turn. */
 export const inOneWorkgroup = (shader: ShaderBuilder, code: KernelCode): string =>
   `for (var turn = 0u; turn < ${code.workgroups}u; turn++) {
 ${shader.defineKernel(code)}(turn, thread, zero);

@@ -9,7 +9,7 @@ import type { KernelCode, ShaderBuilder } from "./shader.js";
 import { bindForAll } from "./wgsl.js";
 
 const FEWEST_THREADS = 32;
-/** A thread should add up at least this many terms before it meets the others. */
+/** The fewest terms that a thread should add up by itself, before the tree reduction. */
 const TERMS_PER_THREAD = 16;
 
 const writtenBy = (body: readonly Kernel[]): Set<Buffer> =>

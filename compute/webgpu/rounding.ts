@@ -1,6 +1,9 @@
 // Rounding to f16 in a shader. `toHalf` gives the rounded value as f32, and `narrow` as f16.
 
-/** Hardware takes a fifth of the instructions that the bits do, but WGSL lets it round either way and flush subnormal values. */
+/**
+ * The conversion instruction, or integer operations on the bits. The first takes a fifth of the instructions, but WGSL
+ * lets it round either way and flush subnormal values.
+ */
 export type Rounding = "hardware" | "bits";
 
 /** Drivers optimize `f32(f16(x))` away, so the f16 passes through an operation with `opaqueZero`. */

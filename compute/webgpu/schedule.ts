@@ -93,8 +93,8 @@ export const exactDepth = (plainDepth: number): number => 32 * Math.sqrt(plainDe
 const EMULATED_SHARE = 0.85;
 
 /**
- * Each row of a persistent loop reads the weights for itself, which a GPU with few multiprocessors pays for, so a step
- * may have only so many values. So may the loop, since drivers reset a GPU whose dispatch takes seconds.
+ * The most values in a persistent loop. A step is limited because each row reads the weights for itself, which is slow
+ * on a GPU with few multiprocessors. The whole loop is, because drivers reset a GPU whose dispatch takes seconds.
  */
 const MAX_PERSISTENT_VALUES = { step: 2 ** 22, loop: 2 ** 32 };
 
@@ -117,7 +117,7 @@ export class Schedule implements Target {
   readonly tiles: Record<Precision | "emulated", Candidate<Speed>[]>;
   /** Whether f32 matmuls may use the matrix units. A software driver has no such hardware to gain from. */
   readonly emulates: boolean;
-  /** The device changes this once it has tried its hardware. */
+  /** The device sets this to `hardware` if its probe finds that the GPU rounds to even. */
   rounding: Rounding = "bits";
   readonly #attentionTiles: Record<Precision, Candidate | undefined>;
   readonly #maxLoopThreads: number;

@@ -91,9 +91,9 @@ export const microsecondsToScale = (values: number): number => 4 * SPLIT_MICROSE
 /** A persistent loop's kernel waits for memory and at a barrier, and a multiprocessor reads 64 GB/s from the cache. Neither has been timed. */
 const KERNEL_MICROSECONDS = 1.5;
 const MICROSECONDS_PER_VALUE = 6e-5;
-/** A step of a small matmul or reduction that is a dispatch of its own. */
+/** The time of a small matmul or reduction that is a dispatch of its own. */
 export const DISPATCH_MICROSECONDS = 8;
 
-/** A step of a persistent loop, whose `kernels` compute or sum `values` between them. */
+/** The time of one step of a persistent loop, whose `kernels` compute or sum `values` between them. */
 export const microsecondsToPersist = (groups: number, kernels: number, values: number): number =>
   ceilDiv(groups, MULTIPROCESSORS) * (kernels * KERNEL_MICROSECONDS + (values / groups) * MICROSECONDS_PER_VALUE);

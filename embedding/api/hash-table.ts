@@ -144,7 +144,7 @@ export class HashTable {
     });
   }
 
-  /** Changes the keys that are present. What is left out stays, but under `lru` and `epochLru` this is always a use. */
+  /** Changes the keys that are present. What is left out stays, except that `lru` and `epochLru` always renew the score. */
   async assign(keys: BigUint64Array, changes: Partial<Omit<Entries, "keys">>): Promise<Overflow> {
     const { values, scores, ...others } = changes ?? {};
     const keeps = this.#takesScores && scores === undefined;

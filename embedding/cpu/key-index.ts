@@ -59,7 +59,7 @@ export class CpuKeyIndex implements KeyIndex {
   /** The counts of keys that have got a slot, and lost one. They tell whether slots found earlier still hold. */
   insertions = 0;
   removals = 0;
-  /** Gets each slot before its entry, or after `touch` or `admit` its row, may change. */
+  /** A hook that gets each slot before its entry changes, or before `touch` or `admit` hands out its row to be written. */
   beforeChange?: (slot: number) => void;
   #digests: Uint8Array;
   #prober: Prober;
@@ -302,7 +302,7 @@ export class CpuKeyIndex implements KeyIndex {
   }
 }
 
-/** Of a key's copies, only the last keeps its slot. */
+/** Merges a batch's duplicate keys. Of a key's copies, only the last keeps its slot. */
 function merge({ slots, clock, ...given }: HostBatch, scoring: Scoring): Merged {
   const count = slots.length;
   const distinct = new DistinctKeys(count);

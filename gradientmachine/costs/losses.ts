@@ -8,7 +8,7 @@ export function pick(values: t.Tensor, classes: t.Tensor): t.Tensor {
   return t.sum(t.where(t.equal(t.indices(values, [1]), classes), values, 0), [1]);
 }
 
-/** With fewer classes than this, more launches would cost more than passes over the logits do. */
+/** The fewest classes for `crossEntropyInOnePass`. Below this, its extra launches cost more than it saves. */
 const MANY_CLASSES = 1024;
 /** The compiler writes a reduction of this many values out as a formula, so those of one block share their loads. */
 const BLOCK = 16;

@@ -30,8 +30,8 @@ export const crossEntropy = defineCost({
     const plain = fromLogits(logits);
     if (!labelSmoothing) return plain;
     if (options.classWeights) cost.refuse("labelSmoothing", "expected this or `classWeights`, not both");
-    const lead = (label: t.Tensor): t.Tensor => t.sub(pick(logits, label), t.mean(logits, [1]));
-    return { ...plain, loss: (label) => t.add(plain.loss(label), t.mul(lead(label.tensor), labelSmoothing)) };
+    const margin = (label: t.Tensor): t.Tensor => t.sub(pick(logits, label), t.mean(logits, [1]));
+    return { ...plain, loss: (label) => t.add(plain.loss(label), t.mul(margin(label.tensor), labelSmoothing)) };
   },
 });
 

@@ -18,12 +18,12 @@ export const rank = defineCost({
   build([left, right], cost) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
-    const lead = t.sub(left, right);
+    const margin = t.sub(left, right);
     return {
-      output: t.sigmoid(lead),
-      binaryLogits: lead,
-      score: lead,
-      loss: (label) => softLogisticLoss(lead, label.tensor),
+      output: t.sigmoid(margin),
+      binaryLogits: margin,
+      score: margin,
+      loss: (label) => softLogisticLoss(margin, label.tensor),
     };
   },
 });

@@ -32,7 +32,7 @@ const options = {
     .describe("How many rows of a batch are one another's negatives. By default 1024, or 16 for sequences."),
 };
 
-/** A group has a logit for each pair of its rows or tokens. */
+/** The rows in a group of negatives. Sequences get fewer, since a group has a logit for each pair of its tokens. */
 export const groupRowsOf = ({ group }: { group?: number }, isOfSequences: boolean): number =>
   group ?? (isOfSequences ? 16 : 1024);
 

@@ -8,7 +8,7 @@ import { type CostContext, defineCost } from "./cost.js";
 import { fromLogits, logisticLoss } from "./losses.js";
 
 /** A linear layer of `size` outputs, of which some can be computed alone. */
-function outputs(x: t.Tensor, size: number, cost: CostContext) {
+function outputLayer(x: t.Tensor, size: number, cost: CostContext) {
   const [items, width] = x.shape;
   const weight = cost.parameter("weight", [size, width], scaledUniform(width));
   const bias = cost.parameter("bias", [size], scaledUniform(width));
@@ -45,7 +45,7 @@ export const nce = defineCost({
   build([x], cost, options) {
     const { size } = cost;
     const { samples, noise = cost.isRanked ? "zipf" : "uniform" } = options;
-    const layer = outputs(x, size, cost);
+    const layer = outputLayer(x, size, cost);
     const chance = (id: number): number =>
       noise === "uniform" ? 1 / size : Math.log1p(1 / (id + 1)) / Math.log1p(size);
     // The layer learns how a class differs from the noise. Were that left to the bias, a class that is seldom drawn
@@ -77,7 +77,7 @@ export const hsigmoid = defineCost({
     // As in a heap: node n, counted from 1, has the children 2n and 2n + 1, and class c is the leaf size + c.
     const { size } = cost;
     const depth = Math.floor(Math.log2(2 * size - 1));
-    const layer = outputs(x, size - 1, cost);
+    const layer = outputLayer(x, size - 1, cost);
 
     const levels = [t.broadcast(t.constant(0), [x.shape[0], 1])];
     for (let first = 1; levels.length <= depth; first *= 2) {

@@ -30,7 +30,7 @@ function sumsOf({ observed, label, scaling, weights, size }: EvaluatorInput): Su
   return all;
 }
 
-/** A label of more columns is an image or a signal, and not a list of targets. */
+/** The most columns that each get a score. A larger label is an image or a signal, and not a list of targets. */
 const MAX_TARGETS = 32;
 
 type Measure = (sums: Sums) => number | undefined;

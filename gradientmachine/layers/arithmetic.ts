@@ -13,7 +13,7 @@ function scalar(first: t.Tensor, x: t.Tensor, layer: LayerContext): t.Tensor {
 }
 
 /** Inputs of one shape, flattened. */
-function alike(inputs: readonly t.Tensor[], layer: LayerContext): t.Tensor[] {
+function flattenSameShape(inputs: readonly t.Tensor[], layer: LayerContext): t.Tensor[] {
   expectOneShape(inputs, layer);
   return inputs.map(flattenRows);
 }
@@ -140,7 +140,7 @@ export const dotProd = defineLayer({
   inputs: ["a", "b"],
   options: {},
   build(inputs, layer) {
-    const [a, b] = alike(inputs, layer);
+    const [a, b] = flattenSameShape(inputs, layer);
     return t.sum(t.mul(a, b), [1]);
   },
 });
@@ -151,7 +151,7 @@ export const l2Distance = defineLayer({
   inputs: ["a", "b"],
   options: {},
   build(inputs, layer) {
-    const [a, b] = alike(inputs, layer);
+    const [a, b] = flattenSameShape(inputs, layer);
     return t.norm(t.sub(a, b), [1]);
   },
 });

@@ -2,7 +2,7 @@
 
 import * as t from "../../compute/index.js";
 import { asTokens } from "../rows.js";
-import { attentionField, keyMask, stacked } from "./common.js";
+import { attentionField, keyMask, timeMajor } from "./common.js";
 import { count, defineLayer, scaledUniform } from "./layer.js";
 
 export const attention = defineLayer({
@@ -17,7 +17,7 @@ export const attention = defineLayer({
   receptiveField: attentionField,
   build([query], layer, { size }) {
     const mask = keyMask(layer.inputs[1], layer);
-    const [queries, keys] = layer.inputs.map(stacked);
+    const [queries, keys] = layer.inputs.map(timeMajor);
     const project = (input: number, part: string): t.Tensor => {
       const x = [queries, keys][input];
       const name = `${part}_weight`;

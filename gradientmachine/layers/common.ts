@@ -71,7 +71,7 @@ export function linear(
 }
 
 /** An input of attention as [steps, rows, features], where rows have one step. */
-export function stacked({ tensor, items: { sequence } }: Value): t.Tensor {
+export function timeMajor({ tensor, items: { sequence } }: Value): t.Tensor {
   const x = flattenRows(tensor);
   return sequence ? byStep(x, sequence) : t.reshape(x, [1, ...x.shape]);
 }

@@ -139,7 +139,7 @@ export const piecewiseLinear = defineLayer({
   },
   fieldSize: ({ size }) => size,
   build([input], layer, { size, bins }) {
-    if (!layer.inputs[0].isOfLevels)
+    if (!layer.inputs[0].isQuantile)
       layer.refuse("input", "expected a dense input that has `transform: quantile`, and no `standardize`");
     const [items, features] = flattenRows(input).shape;
     const levels = t.reshape(t.transpose(flattenRows(input)), [features, items, 1]);

@@ -3,7 +3,7 @@
 import { z } from "zod";
 import * as t from "../../compute/index.js";
 import { asTokens, type TokenCache, type Value } from "../rows.js";
-import { attentionField, dropOut, keyMask, roundedIfMixed, stacked } from "./common.js";
+import { attentionField, dropOut, keyMask, roundedIfMixed, timeMajor } from "./common.js";
 import { count, defineLayer, filledWith, type LayerContext, scaledUniform } from "./layer.js";
 import { rotarySchema, rotate } from "./rotary.js";
 
@@ -54,7 +54,7 @@ function headSizeOf(width: number, options: Options, layer: LayerContext): numbe
 /** The queries, keys and values, each [tokens, rows, its heads, depth]. Those of one input are one matmul. */
 function projectIn([query, source]: readonly Value[], options: Options, layer: LayerContext): t.Tensor[] {
   const { heads, keyHeads = heads } = options;
-  const [width, sourceWidth] = [query, source].map((input) => stacked(input).shape[2]);
+  const [width, sourceWidth] = [query, source].map((input) => timeMajor(input).shape[2]);
   if (sourceWidth !== width) layer.refuse("input", `expected inputs of one size, found ${width} and ${sourceWidth}`);
   const depth = headSizeOf(width, options, layer);
   const headsOf = (part: InProjection): number => (part === "query" ? heads : keyHeads);
@@ -74,7 +74,7 @@ function projectIn([query, source]: readonly Value[], options: Options, layer: L
   const bias = stored && stored.size < size ? t.concatenate(IN_PROJECTIONS.map(biasOf), 0) : stored;
 
   const project = (input: Value, parts: readonly InProjection[]): t.Tensor[] => {
-    const x = stacked(input);
+    const x = timeMajor(input);
     const own = (whole: t.Tensor): t.Tensor => t.slice(whole, 0, startOf(parts[0], IN_PROJECTIONS), sizeOf(parts));
     const runs = parts.map((part) => ({ part, firstRow: startOf(part, IN_PROJECTIONS), rows: sizeOf([part]) }));
     const y = layer.adapt(t.matmulNT(asTokens(x), own(weight)), asTokens(x), "in_proj_weight", runs, input.items);
@@ -131,13 +131,13 @@ function multihead([query, source]: readonly Value[], options: Options, layer: L
   const mask = keyMask(source, layer);
   const [q, k, v] = projectIn([query, source], options, layer);
   const [steps, rows, heads, depth] = q.shape;
-  const turned = (x: t.Tensor): t.Tensor =>
+  const withRotary = (x: t.Tensor): t.Tensor =>
     options.rotary ? roundedIfMixed(rotate(x, layer.sequence!, options.rotary), layer) : x;
-  const projected = [turned(q), turned(k), v];
+  const projected = [withRotary(q), withRotary(k), v];
   const cache = layer.sequence?.cache;
   const attended = cache ? attendToCache(projected, cache, layer) : attendToAll(projected, mask, options, layer);
 
-  const [, , width] = stacked(query).shape;
+  const [, , width] = timeMajor(query).shape;
   const byToken = t.transpose(t.reshape(attended, [rows, heads, steps, depth]), [2, 0, 1, 3]);
   const joined = roundedIfMixed(t.reshape(byToken, [steps * rows, heads * depth]), layer);
   const weight = layer.parameter("out_proj.weight", [width, heads * depth], scaledUniform(heads * depth));

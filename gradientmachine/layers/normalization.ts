@@ -52,8 +52,8 @@ export const batchNorm = defineLayer({
   },
   build([x], layer, { momentum, epsilon }) {
     const shape = x.shape.slice(-1);
-    const learns = layer.training && !(layer.isFrozen("running_mean") && layer.isFrozen("running_var"));
-    if (learns && x.size === shape[0] && !layer.sequence) {
+    const usesBatchStatistics = layer.training && !(layer.isFrozen("running_mean") && layer.isFrozen("running_var"));
+    if (usesBatchStatistics && x.size === shape[0] && !layer.sequence) {
       layer.refuse(
         "type",
         "batchNorm needs more than one row in a slice; raise train.batchSize, lower train.accumulate, or use fewer trainers",
@@ -75,7 +75,7 @@ export const batchNorm = defineLayer({
       };
     const runningMean = layer.statistic("running_mean", shape, filledWith(0), towards(batchMean));
     const runningVariance = layer.statistic("running_var", shape, filledWith(1), towards(unbiased));
-    const [mean, variance] = learns ? [batchMean, batchVariance] : [runningMean, runningVariance];
+    const [mean, variance] = usesBatchStatistics ? [batchMean, batchVariance] : [runningMean, runningVariance];
     const weight = layer.parameter("weight", shape, filledWith(1));
     const bias = layer.parameter("bias", shape, filledWith(0));
     const centred = t.sub(x, mean);
@@ -89,7 +89,7 @@ export const batchNorm = defineLayer({
       const ofStatistics = t.div(t.add(ofBias, t.mul(centred, t.div(ofWeight, deviation))), t.max(samples, 1));
       return [t.where(validMask, t.mul(t.sub(gradient, ofStatistics), gain), 0), ofWeight, ofBias];
     };
-    return t.where(validMask, learns ? t.withGradient(y, [x, weight, bias], backward) : y, 0);
+    return t.where(validMask, usesBatchStatistics ? t.withGradient(y, [x, weight, bias], backward) : y, 0);
   },
 });
 

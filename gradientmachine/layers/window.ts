@@ -37,8 +37,8 @@ export function windowOf(image: t.Pair, options: { size?: Extent; padding: Exten
 export function resized(window: CropWindow, image: t.Pair): CropWindow | undefined {
   const scaled = (lengths: t.Pair): t.Pair => eachAxis((axis) => (lengths[axis] * image[axis]) / window.image[axis]);
   const [padding, size, centre, stride] = [window.padding, window.size, window.centre, window.stride].map(scaled);
-  const staysOnDevice = [...padding, ...size, ...centre, ...stride].every(Number.isInteger);
-  return staysOnDevice ? { image, padding, size, centre, stride, flip: window.flip } : undefined;
+  const isWholePixels = [...padding, ...size, ...centre, ...stride].every(Number.isInteger);
+  return isWholePixels ? { image, padding, size, centre, stride, flip: window.flip } : undefined;
 }
 
 /** `window`, with a stride that keeps its offsets on pixel boundaries of `image` too. */
