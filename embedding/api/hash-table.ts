@@ -3,7 +3,8 @@
 import { type DeviceChoice, openDevice, sumOf } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
 import { SerialQueue, undoOnFailure } from "../../util/index.js";
-import { gatherByIndex, longsOf, wordsOf } from "../keys.js";
+import { gatherByIndex } from "../gather.js";
+import { longsOf, wordsOf } from "../keys.js";
 import { checkArray, checkType } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";
 import { check, epochSchema, loadOptionsSchema, type Options, resolveOptions, STRATEGIES } from "./options.js";
@@ -143,7 +144,7 @@ export class HashTable {
     });
   }
 
-  /** Changes the keys that are present. What is left out stays, but under `lru` and `epochLru` this is always a use. */
+  /** Changes the keys that are present. What is left out stays, except that `lru` and `epochLru` always renew the score. */
   async assign(keys: BigUint64Array, changes: Partial<Omit<Entries, "keys">>): Promise<Overflow> {
     const { values, scores, ...others } = changes ?? {};
     const keeps = this.#takesScores && scores === undefined;

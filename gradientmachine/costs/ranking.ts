@@ -3,7 +3,8 @@
 import * as t from "../../compute/index.js";
 import { count } from "../layers/layer.js";
 import { byStep } from "../rows.js";
-import { defineCost, softLogisticLoss } from "./cost.js";
+import { defineCost } from "./cost.js";
+import { softLogisticLoss } from "./losses.js";
 
 export const rank = defineCost({
   type: "rank",
@@ -17,12 +18,12 @@ export const rank = defineCost({
   build([left, right], cost) {
     cost.expectLabelSize(1);
     cost.expectSize(1);
-    const lead = t.sub(left, right);
+    const margin = t.sub(left, right);
     return {
-      output: t.sigmoid(lead),
-      binaryLogits: lead,
-      score: lead,
-      loss: (label) => softLogisticLoss(lead, label.tensor),
+      output: t.sigmoid(margin),
+      binaryLogits: margin,
+      score: margin,
+      loss: (label) => softLogisticLoss(margin, label.tensor),
     };
   },
 });
