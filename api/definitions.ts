@@ -54,7 +54,7 @@ function createMaker<Entry>(kind: keyof typeof COMMON, definition: string, field
   };
 }
 
-/** A global command may run a job that imports the project's own scull. The graphs of two copies do not mix. */
+/** Refuses a tensor of another installation of scull, as when a global command runs a job that imports a local one. */
 function expectThisCopy(given: unknown): GraphTensor {
   if (given instanceof GraphTensor) return given;
   throw new UsageError("it imports another copy of scull than the one that is running. Use npx scull in its project");

@@ -88,7 +88,7 @@ const KEPT_KEYS = new Set([
   "scratch",
 ]);
 
-/** Writes the rows into `folder`, and returns the changes that make a job whose section is `own` read them, as for `set`. */
+/** Writes the rows into `folder`, and returns the `set` that makes a job read them. `own` is the job's `data`. */
 export async function writeMemoryData(
   data: z.output<typeof memoryDataSchema>,
   folder: string,

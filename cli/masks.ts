@@ -7,7 +7,7 @@ import type { Prediction } from "../inference/index.js";
 import { writeOutFile } from "./out-file.js";
 
 /** Saves each row's mask as ROW.png, counted from 1, and gives its prediction with that path in place of the pixels. */
-export async function* savingMasks(batches: AsyncIterable<Prediction[]>, folder: string): AsyncGenerator<Prediction[]> {
+export async function* saveMasks(batches: AsyncIterable<Prediction[]>, folder: string): AsyncGenerator<Prediction[]> {
   const { default: sharp } = await import("sharp");
   await mkdir(folder, { recursive: true }).catch(rethrowWithPath(folder));
   let rows = 0;

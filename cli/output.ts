@@ -12,6 +12,9 @@ export const printJson = (event: Event): void => console.log(JSON.stringify(even
 export const printEvent = (json: boolean | undefined, event: Event, text: string, print = console.log): void =>
   json ? printJson(event) : print(text);
 
+export const printNote = (json: boolean | undefined, message: string, print = console.log): void =>
+  printEvent(json, { event: "note", message }, message, print);
+
 /** Prints each check as JSON or, at the end, a table of them. Returns the names of those that failed. */
 export async function printChecks<Check extends { readonly passed: boolean }>(
   json: boolean | undefined,
@@ -33,7 +36,7 @@ export async function printChecks<Check extends { readonly passed: boolean }>(
 export const nameDevice = ({ kind, description }: Pick<Device, "kind" | "description">): string =>
   `${kind === "cpu" ? "the CPU" : "WebGPU"}: ${description}`;
 
-/** A score that is undefined is null. */
+/** Null stands for a score that is mathematically undefined. */
 export const formatNumber = (value: number | null): string => value?.toPrecision(4) ?? "undefined";
 
 export function formatScores(scores: Scores): string {

@@ -8,7 +8,8 @@ import { compare } from "./commands/compare.js";
 import { describe } from "./commands/describe.js";
 import { doctor } from "./commands/doctor.js";
 import { example } from "./commands/example.js";
-import { exportModel, importModel } from "./commands/export-import.js";
+import { exportModel } from "./commands/export.js";
+import { importModel } from "./commands/import.js";
 import { init } from "./commands/init.js";
 import { launch } from "./commands/launch.js";
 import { predict, test } from "./commands/predict.js";
@@ -18,8 +19,8 @@ import { status } from "./commands/status.js";
 import { time, train } from "./commands/train.js";
 import { refuseContradictions } from "./flags.js";
 
-/** yargs takes a completer only along with a command of its own, which can have no help. */
-const HIDDEN = "get-yargs-completions";
+/** The command that yargs requires with a completer. It cannot have help, so it is hidden behind our `completion`. */
+const HIDDEN_COMMAND = "get-yargs-completions";
 
 /** Offers flags only after a dash. yargs would always offer them, and the shell would then never complete a file. */
 const completeWord: FallbackCompletionFunction = (current, _, completeByDefault, done) =>
@@ -55,7 +56,7 @@ export function createParser(args: readonly string[]): Argv {
       builder: (command) => command.example("$0 completion >> ~/.bashrc", "").example("$0 completion >> ~/.zshrc", ""),
       handler: () => void parser.showCompletionScript(),
     })
-    .completion(HIDDEN, false, completeWord)
+    .completion(HIDDEN_COMMAND, false, completeWord)
     .example("$0 example digits", "")
     .example("$0 train examples/digits/job.yaml --out run", "")
     .example("$0 predict run examples/digits/optdigits.tes.gz", "")

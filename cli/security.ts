@@ -53,10 +53,10 @@ export async function readSecurity(flags: SecurityFlags): Promise<Secure> {
     token: token && fileToken === undefined ? "SCULL_TOKEN" : describeFlag("token-file"),
     insecure: "--insecure",
   };
-  const credentials = refusing(() => validateCredentials({ tls, token }, names));
+  const credentials = withUsageErrors(() => validateCredentials({ tls, token }, names));
   return (address, use) => {
     const secured = { ...address, credentials };
-    refusing(() => assertProtected(secured, use, flags.insecure, names));
+    withUsageErrors(() => assertProtected(secured, use, flags.insecure, names));
     return secured;
   };
 }
@@ -77,7 +77,7 @@ export async function readFlagFile(name: string, path: string | undefined): Prom
   }
 }
 
-function refusing<T>(check: () => T): T {
+function withUsageErrors<T>(check: () => T): T {
   try {
     return check();
   } catch (error) {

@@ -1,4 +1,5 @@
-// What Ctrl-C, SIGTERM and a closed terminal do to a command. A handler must wait for the event loop, so there is none until one is needed.
+// What Ctrl-C, SIGTERM and a closed terminal do to a command. Handlers are installed only once they
+// are needed, since they cannot run while the event loop is busy.
 
 import { constants } from "node:os";
 

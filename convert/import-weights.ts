@@ -17,6 +17,7 @@ import { type TensorSource, UsageError } from "../files/index.js";
 import type { Constraint, TensorSpec } from "../gradientmachine/index.js";
 import { buildJobNetwork, inputRoles, type Job, type JobDocument, loadJob, refuseFaults } from "../job/index.js";
 import { checkImportFits, type Imported, type ImportRequest, saveImported } from "./imported.js";
+import { rawTensor } from "./raw-tensor.js";
 
 /** What training would have learned of the inputs. Without `longest`, sequences are as long as the job allows. */
 interface LearnedInputs {
@@ -86,19 +87,13 @@ function savedFor(spec: TensorSpec, initial: InitialState, { train: { seed } }: 
   const shape = expectedShape(tensors, spec);
   const values = storedTensor({ ...spec, shape }, () => initialValues({ ...spec, shape }, { tensors, seed }));
   if (!isHashed(spec)) return [values];
-  const copyOf = (name: string, dtype: "U64" | "U8"): TensorSource => ({
-    name,
-    dtype,
-    shape: tensors.tensors.get(name)!.shape,
-    async *chunks() {
-      yield new Uint8Array(await tensors.slice(name, dtype));
-    },
-  });
   const [keys, ids] = ["keys", "ids"].map((part) => tensorName(spec.name, part));
   const numbers = (): Uint32Array[] => [rowNumberKeys({ offset: 0, size: shape[0] }).keys];
   return [
     values,
-    tensors.tensors.has(keys) ? copyOf(keys, "U64") : { name: keys, dtype: "U64", shape: [shape[0]], chunks: numbers },
-    ...(tensors.tensors.has(ids) ? [copyOf(ids, "U8")] : []),
+    tensors.tensors.has(keys)
+      ? rawTensor(tensors, keys, "U64")
+      : { name: keys, dtype: "U64", shape: [shape[0]], chunks: numbers },
+    ...(tensors.tensors.has(ids) ? [rawTensor(tensors, ids, "U8")] : []),
   ];
 }

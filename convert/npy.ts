@@ -4,9 +4,10 @@ import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { dequantized, RunFolder } from "../checkpoint/index.js";
-import { product, type Shape } from "../compute/index.js";
+import type { Shape } from "../compute/index.js";
 import { refuseUrl, replaceFile, replaceFolder, type TensorReader } from "../files/index.js";
 import { replaceableFolder } from "./out-folder.js";
+import { rawTensor } from "./raw-tensor.js";
 
 const INDEX = "index.json";
 const indexSchema = z.object({
@@ -19,7 +20,6 @@ const indexSchema = z.object({
 const DESCRIPTORS = { F32: "<f4", U64: "<u8", U8: "|u1" };
 type DType = keyof typeof DESCRIPTORS;
 
-const VALUES_AT_A_TIME = 1 << 20;
 /** File systems allow 255 bytes, of which the endings need some. */
 const LONGEST_STEM = 200;
 
@@ -32,10 +32,10 @@ export async function writeNpyFolder(path: string, out: string): Promise<number>
     const tensors = dequantized(path, model.tensors);
     const files = fileNames([...tensors.tensors.keys()]);
     const index: z.output<typeof indexSchema> = { format: "scull-npy", version: 1, tensors: Object.fromEntries(files) };
-    await replaceFolder(folder, async (draft) => {
+    await replaceFolder(folder, async (temporary) => {
       for (const [name, file] of files)
-        await replaceFile(join(draft, file), (handle) => writeFile(handle, encodeNpy(tensors, name)));
-      await replaceFile(join(draft, INDEX), (handle) => handle.writeFile(`${JSON.stringify(index, null, 2)}\n`));
+        await replaceFile(join(temporary, file), (handle) => writeFile(handle, encodeNpy(tensors, name)));
+      await replaceFile(join(temporary, INDEX), (handle) => handle.writeFile(`${JSON.stringify(index, null, 2)}\n`));
     });
     return files.size;
   } finally {
@@ -69,8 +69,7 @@ function fileNames(tensors: readonly string[]): Map<string, string> {
 async function* encodeNpy(file: TensorReader, name: string): AsyncGenerator<Uint8Array> {
   const { dtype, shape } = file.tensors.get(name) as { dtype: DType; shape: Shape };
   yield headerOf(dtype, shape);
-  for (let first = 0; first < product(shape); first += VALUES_AT_A_TIME)
-    yield new Uint8Array(await file.slice(name, dtype, first, VALUES_AT_A_TIME));
+  yield* rawTensor(file, name).chunks();
 }
 
 /** Of version 1.0: a mark, a 16-bit length, and a Python dictionary that is padded so that the data starts at 64n. */

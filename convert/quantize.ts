@@ -13,16 +13,13 @@ import {
   rowTypeFor,
   storedTensor,
 } from "../checkpoint/index.js";
-import { product } from "../compute/index.js";
 import { replaceFolder, TensorFile, UsageError, writeTensors } from "../files/index.js";
-import type { TensorReader, TensorSource } from "../files/index.js";
 import { withSavedModel } from "../inference/index.js";
 import { withoutPaths } from "../job/index.js";
-import { piecesOf } from "../optimizers/index.js";
 import { replaceableFolder } from "./out-folder.js";
+import { rawTensor } from "./raw-tensor.js";
 
 const MODEL_FILE = fileNameOf("model");
-const VALUES_AT_A_TIME = 1 << 18;
 
 export interface QuantizedExport {
   /** Of the tables' rows, without their keys. */
@@ -48,11 +45,11 @@ export async function writeQuantizedModel(
       if (tables.some((table) => table.name === name)) return quantizedTensors(file, name, bits);
       const spec = frozen.find((one) => one.name === name);
       if (spec) return storedTensor(spec, () => file.chunks(name));
-      return isKeyTexts({ name, ...type }) ? [] : copyOf(file, name);
+      return isKeyTexts({ name, ...type }) ? [] : rawTensor(file, name);
     });
     const model = JSON.stringify({ ...metadata, job: withoutPaths(metadata.job), publication: undefined });
-    await replaceFolder(folder, (draft) =>
-      writeTensors(join(draft, MODEL_FILE), tensors, { ...quantizedMetadata(bits, tensors), "scull.model": model }),
+    await replaceFolder(folder, (temporary) =>
+      writeTensors(join(temporary, MODEL_FILE), tensors, { ...quantizedMetadata(bits, tensors), "scull.model": model }),
     );
     const sumOver = (rowBytes: (size: number) => number): number =>
       tables.reduce((sum, { name, size }) => sum + file.tensors.get(name)!.shape[0] * rowBytes(size), 0);
@@ -64,15 +61,6 @@ export async function writeQuantizedModel(
         .map(({ name }) => `${name} keeps its 32 bits, since its rows would grow by their scale and minimum`),
     };
   });
-}
-
-function copyOf(file: TensorReader, name: string): TensorSource {
-  const { dtype, shape } = file.tensors.get(name)!;
-  async function* chunks(): AsyncGenerator<Uint8Array> {
-    for (const { offset, size } of piecesOf({ offset: 0, size: product(shape) }, VALUES_AT_A_TIME))
-      yield new Uint8Array(await file.slice(name, dtype, offset, size));
-  }
-  return { name, dtype, shape, chunks };
 }
 
 async function exportedFilesIn(out: string): Promise<string[]> {

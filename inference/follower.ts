@@ -16,15 +16,15 @@ import { UsageError } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
 import type { ServedTables } from "./served-tables.js";
 
-/** What a look at the folder has found. */
-export type FolderNews =
+/** The result of polling the run's folder. */
+export type FolderChange =
   | { readonly kind: "delta"; readonly delta: Delta }
   /** The folder holds a state that no deltas lead to, so the model must be loaded anew. */
   | { readonly kind: "base" }
   | { readonly kind: "fault"; readonly message: string };
 
-/** Changes whenever the file is replaced or written. */
-export async function identityOf(file: string): Promise<string | undefined> {
+/** A text that changes whenever the file is replaced or written. */
+export async function fileIdentityOf(file: string): Promise<string | undefined> {
   const stats = await stat(file).catch(() => undefined);
   return stats && [stats.ino, stats.size, stats.mtimeMs].join();
 }
@@ -44,7 +44,7 @@ export class Follower {
   ) {}
 
   /** Changes nothing, so it may overlap with predictions. The caller applies or closes a delta. */
-  async poll(): Promise<FolderNews | undefined> {
+  async poll(): Promise<FolderChange | undefined> {
     // A delta is written before any later one, and before the base that folds it in, so those are looked for first.
     const hasOtherBase = await this.#hasOtherBase();
     const { publication, folder } = this;
@@ -77,7 +77,7 @@ export class Follower {
   /** Returns the delta, or why it cannot be used. */
   async #openNext(publication: Publication): Promise<Delta | string> {
     const file = nextDeltaPath(this.folder.path, publication);
-    const identity = `${file} ${await identityOf(file)}`;
+    const identity = `${file} ${await fileIdentityOf(file)}`;
     if (this.#refused?.identity === identity) return this.#refused.message;
     try {
       return await Delta.open(this.folder.path, publication, this.shapes);
@@ -91,7 +91,7 @@ export class Follower {
   /** Whether the model's file has a state that this one has not passed through. */
   async #hasOtherBase(): Promise<boolean> {
     const file = this.folder.pathOf("model");
-    const identity = await identityOf(file);
+    const identity = await fileIdentityOf(file);
     if (identity === undefined || identity === this.base) return false;
     const { publication: own } = this;
     const found = (await readMetadata(file, "model").catch(() => undefined))?.publication;

@@ -52,7 +52,7 @@ export class SequenceGenerator {
   readonly #window: number;
   readonly #hasTypes: boolean;
 
-  /** `longest` is the longest sequence of training, which a pretrained model has seen more than. */
+  /** `longest` is the longest sequence of training. It does not limit a pretrained model, which has seen longer. */
   constructor(
     machine: GradientMachine,
     private readonly capacity: number,

@@ -10,4 +10,4 @@ export { checkLayer, MAX_TOP, notFiniteError, type Predictor } from "./predictor
 export { ItemCounts } from "./retrieval/interactions.js";
 export { inWholeGroups, RetrievalScoring, scoringCapacity } from "./retrieval/scoring.js";
 export { loadWeights, withSavedModel } from "./saved-model.js";
-export { type Follower, identityOf } from "./follower.js";
+export { type Follower, fileIdentityOf } from "./follower.js";

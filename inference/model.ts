@@ -29,7 +29,7 @@ import {
 } from "../gradientmachine/index.js";
 import { type Job, type Override, overrideFormat } from "../job/index.js";
 import { plural } from "../util/index.js";
-import { Follower, identityOf } from "./follower.js";
+import { Follower, fileIdentityOf } from "./follower.js";
 import type { TableServers } from "./cached-tables.js";
 import type { OptionNamer } from "./generate.js";
 import { type Importance, permutationImportance, sampleRows } from "./importance.js";
@@ -91,7 +91,7 @@ export class Model {
 
   static async load(path: string, device: Device, options: LoadOptions = {}): Promise<Model> {
     const folder = new RunFolder(path);
-    const base = await identityOf(folder.pathOf("model"));
+    const base = await fileIdentityOf(folder.pathOf("model"));
     async function load({ metadata, tensors }: SavedFile<"model">, network: Network): Promise<Model> {
       const job = overrideFormat(metadata.job, options.overrides ?? []);
       const machine = await createMachineIfFits(network, device);

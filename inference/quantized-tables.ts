@@ -19,13 +19,13 @@ import { pullWith, type ServedTables } from "./served-tables.js";
 /** A typed array has at most 2³² elements in Node 20, so rows lie in pages. */
 const PAGE_BITS = 16;
 const PAGE_ROWS = 1 << PAGE_BITS;
-/** On average. The buckets' starts then take a byte for each row. */
+/** The mean number of keys in a bucket. The buckets' starts then take a byte for each row. */
 const KEYS_IN_BUCKET = 4;
 
 /** Numbers a fixed set of keys from 0, bucket by bucket, with no empty slot. Each key is counted, and later added. */
 class PackedKeys {
   readonly #keys: Uint32Array;
-  /** Each bucket's first slot, and lastly the count of keys. Adding a bucket's keys moves it down there from its end. */
+  /** Each bucket's first slot, then the count of keys. `count` sets each to its bucket's end, and `add` lowers it. */
   readonly #starts: Uint32Array;
 
   constructor(count: number) {

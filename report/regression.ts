@@ -16,7 +16,7 @@ export interface Regression {
   readonly points: readonly (readonly [actual: number, predicted: number])[];
 }
 
-/** Takes one value at random from each run, since an even stride could fall on one column or one season. */
+/** A stratified random sample, since an even stride could fall on one column or one season. */
 export function summarizeEstimates(source: string, { actual, predicted }: Decisions): Regression {
   const run = Math.ceil(actual.length / MAX_POINTS);
   const points = range(Math.floor(actual.length / run) || 0)

@@ -18,7 +18,7 @@ const CONNECTION_AGE_MS = 300_000;
 /** A status travels in a header, which some clients limit to 8 KiB. */
 const MAX_DETAILS_LENGTH = 512;
 
-export interface GrpcOptions {
+export interface TransportOptions {
   readonly credentials?: Credentials;
   readonly maxBodyBytes: number;
   readonly timeoutMs: number;
@@ -32,7 +32,7 @@ export interface GrpcServer {
   drain(): void;
 }
 
-export function createGrpcServer(served: ServedModel, options: GrpcOptions): GrpcServer {
+export function createGrpcServer(served: ServedModel, options: TransportOptions): GrpcServer {
   if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
   const definitions = inferenceDefinitions();
   const service = definitions[SERVICE] as ServiceDefinition;

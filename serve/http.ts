@@ -6,9 +6,9 @@ import { type Prediction, UsageError } from "../api/index.js";
 import { checkCall } from "../rpc/index.js";
 import { formatBytes } from "../util/index.js";
 import { failureOf, quote, RequestError, STATUSES } from "./errors.js";
-import type { GrpcOptions } from "./grpc.js";
+import type { TransportOptions } from "./grpc.js";
 import { parseJson } from "./json.js";
-import { ARRIVAL_MS } from "./limits.js";
+import { RECEIVE_TIMEOUT_MS } from "./limits.js";
 import { OPTION_NAMES, parseOptions } from "./options.js";
 import { inferFromBody, JSON_LENGTH_HEADER } from "./protocol/rest.js";
 import { modelMetadata, serverMetadata } from "./protocol/service.js";
@@ -21,20 +21,20 @@ const JSON_TYPE = "application/json; charset=utf-8";
 const EMPTY = Buffer.alloc(0);
 
 /** A server that is ready to listen. */
-export async function createHttpServer(served: ServedModel, options: GrpcOptions): Promise<Server> {
+export async function createHttpServer(served: ServedModel, options: TransportOptions): Promise<Server> {
   const { credentials, maxBodyBytes, timeoutMs } = options;
   const { tls } = credentials ?? {};
-  const timeouts = { requestTimeout: ARRIVAL_MS, connectionsCheckingInterval: ARRIVAL_MS / 10 };
+  const timeouts = { requestTimeout: RECEIVE_TIMEOUT_MS, connectionsCheckingInterval: RECEIVE_TIMEOUT_MS / 10 };
   // A client that offers both gets HTTP/1.1, so that HTTP/2 always means gRPC.
   const ALPNProtocols = ["http/1.1", "h2"];
   const app = fastify({
     ...(tls
-      ? { https: { ...timeouts, cert: tls.cert, key: tls.key, ALPNProtocols, handshakeTimeout: ARRIVAL_MS } }
+      ? { https: { ...timeouts, cert: tls.cert, key: tls.key, ALPNProtocols, handshakeTimeout: RECEIVE_TIMEOUT_MS } }
       : { http: timeouts }),
     bodyLimit: maxBodyBytes,
-    requestTimeout: ARRIVAL_MS,
+    requestTimeout: RECEIVE_TIMEOUT_MS,
     keepAliveTimeout: KEEP_ALIVE_MS,
-    connectionTimeout: ARRIVAL_MS + timeoutMs,
+    connectionTimeout: RECEIVE_TIMEOUT_MS + timeoutMs,
     frameworkErrors: ({ message }, _request, reply: FastifyReply) => void reply.code(400).send({ error: message }),
   }) as unknown as FastifyInstance;
 

@@ -12,7 +12,7 @@ export const MAX_ANSWER_VALUES = 2 ** 22;
 export const MAX_WAITING_BYTES = 2 ** 28;
 export const MAX_CONNECTIONS = 4096;
 /** For a connection's handshake and first bytes, and for a request to arrive. */
-export const ARRIVAL_MS = 30_000;
+export const RECEIVE_TIMEOUT_MS = 30_000;
 
 const MAX_BROADCAST_BYTES = 2 ** 26;
 /** What a column counts as in each row, besides its value. */

@@ -6,7 +6,7 @@ import type { AddressInfo, Socket } from "node:net";
 import { type Address, listenFailed } from "../rpc/index.js";
 import { withTimeout } from "../util/index.js";
 import type { GrpcServer } from "./grpc.js";
-import { ARRIVAL_MS, MAX_CONNECTIONS } from "./limits.js";
+import { RECEIVE_TIMEOUT_MS, MAX_CONNECTIONS } from "./limits.js";
 
 /** The start of HTTP/2's preface, with which no method of HTTP/1.1 begins. */
 const PREFACE = "PRI ";
@@ -22,14 +22,14 @@ export async function listen(address: Address, http: Server, grpc: GrpcServer): 
   const event = isEncrypted ? "secureConnection" : "connection";
   const httpListeners = http.listeners(event);
   const sockets = new Set<Socket>();
-  const silent = new Set<Socket>();
+  const unrouted = new Set<Socket>();
 
   /** Reads a connection's first bytes, and puts them back. */
   function route(socket: Socket): void {
-    const deadline = setTimeout(() => socket.destroy(), ARRIVAL_MS);
+    const deadline = setTimeout(() => socket.destroy(), RECEIVE_TIMEOUT_MS);
     const forget = (): void => {
       clearTimeout(deadline);
-      silent.delete(socket);
+      unrouted.delete(socket);
     };
     const onEnd = (): void => void socket.destroy();
     let opening: Buffer = Buffer.alloc(0);
@@ -43,7 +43,7 @@ export async function listen(address: Address, http: Server, grpc: GrpcServer): 
       for (const listener of httpListeners) listener.call(http, socket);
       socket.resume();
     };
-    silent.add(socket);
+    unrouted.add(socket);
     socket
       .on("error", () => {})
       .on("close", forget)
@@ -62,7 +62,7 @@ export async function listen(address: Address, http: Server, grpc: GrpcServer): 
     async drain(timeoutMs) {
       const closed = once(http.close(), "close");
       grpc.drain();
-      for (const socket of silent) socket.destroy();
+      for (const socket of unrouted) socket.destroy();
       const hasDrained = (await withTimeout(closed, timeoutMs)) !== undefined;
       for (const socket of sockets) socket.destroy();
       return hasDrained;

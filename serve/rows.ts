@@ -5,7 +5,7 @@ import { isMapping } from "../util/index.js";
 import { quote } from "./errors.js";
 import { checkBroadcast, checkCount, MAX_ROWS } from "./limits.js";
 
-/** A row of a file with no header is a list too, but has a cell that is not one. */
+/** For a model with numbered columns, one row is an array too. It is told apart by having a scalar cell. */
 export function isListOfRows(body: unknown, columns: readonly ModelColumn[]): body is object[] {
   if (!Array.isArray(body)) return false;
   const hasHeader = columns.some(({ name }) => typeof name === "string");

@@ -45,7 +45,7 @@ export class ServedModel {
     });
   }
 
-  /** A followed folder may come to hold another model. That has its own list of columns, which a delta keeps. */
+  /** Rereads the traits if `follow` has loaded another model, which, unlike a delta, replaces the `columns` array. */
   refreshTraits(read: () => Promise<ModelTraits>): void {
     const { columns } = this.model;
     if (columns === this.#describedColumns) return;

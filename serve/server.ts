@@ -11,7 +11,7 @@ import { Metrics } from "./metrics.js";
 import { ServedModel, type ServingOptions } from "./served-model.js";
 import { type ModelTraits, readTraits } from "./traits.js";
 
-/** What the model still computes once all connections have closed, nobody waits for. */
+/** The wait for the model to stop. It is short, since all connections have closed by then. */
 const DISPOSAL_MS = 2000;
 
 export interface ServeOptions extends Omit<ServingOptions, "searches" | "onNote"> {

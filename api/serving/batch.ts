@@ -5,7 +5,7 @@ import { typeName } from "../../util/index.js";
 import { UsageError } from "../errors.js";
 
 const MAX_ROW_BYTES = 2 ** 26;
-/** The limit of the data readers too. */
+/** The same limit as for a cell of a data file. */
 const MAX_NESTING = 8;
 /** Sending a batch blocks the event loop, so a batch ends at this size. */
 const BATCH_BYTES = 2 ** 20;
@@ -43,7 +43,7 @@ class RowCopier {
     const record = row as Record<string, unknown>;
     const has = (name: string): boolean => (name in Object.prototype ? Object.hasOwn(record, name) : name in record);
     const present = columns.filter(has);
-    // The other keys may spell what is missing in another letter case, or show what was meant.
+    // If a column is missing, all keys are sent: one may be it in another letter case, or be suggested in the error.
     const names = present.length === columns.length ? present : [...new Set([...present, ...Object.keys(record)])];
     return Object.fromEntries(names.map((name) => [name, this.#cell(name, record[name])]));
   }

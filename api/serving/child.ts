@@ -65,7 +65,7 @@ const wanted = new Set<number>();
 /** A message can only fail to be sent if the caller has gone. */
 const send = (message: CallMessage | Notice | PieceMessage): void => void process.send!(message, () => {});
 
-/** After the requests that have come, so that they fail with the cause. The exit frees the rows on other servers. */
+/** Exits behind the queued requests, so that they fail with the cause. The other servers then free its rows. */
 const exitForReplacement = (): void => void queue.run(async () => process.send!(REPLACE_ME, () => process.exit(1)));
 
 const bytesInUse = (device: Device): number => process.memoryUsage.rss() + device.peakBytes;
@@ -76,7 +76,7 @@ async function load({ dir, options, upTo }: LoadRequest): Promise<ModelInfo> {
   const servers = tableServersOf(settings, exitForReplacement);
   const device = await openDevice(settings.device, { threads });
   const haveFilesChanged = await watchFiles([settings.candidates ?? [], settings.seen ?? []].flat());
-  // The follower meets a broken chain again, and reports it.
+  // A missing or damaged delta does not fail the load, since `follow` will find it too, and report it.
   const onBrokenChain = settings.follow ? (): void => {} : undefined;
   const { predictor, follower } = await loadPredictor(dir, device, { ...settings, servers, upTo, onBrokenChain });
   model = predictor;

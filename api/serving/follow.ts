@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { listFiles } from "../../data/index.js";
-import { type Follower, identityOf, type Predictor } from "../../inference/index.js";
+import { type Follower, fileIdentityOf, type Predictor } from "../../inference/index.js";
 import type { SerialQueue } from "../../util/index.js";
 import { type Notice, REPLACE_ME } from "./messages.js";
 
@@ -16,7 +16,7 @@ const FILES_MS = 30_000;
 /** Returns a function that tells whether the files of these paths or patterns are other than they are now. */
 export async function watchFiles(patterns: readonly string[]): Promise<() => Promise<boolean>> {
   const identify = async (): Promise<string> =>
-    (await Promise.all((await listFiles(patterns)).map((file) => identityOf(file as string)))).join(" ");
+    (await Promise.all((await listFiles(patterns)).map((file) => fileIdentityOf(file as string)))).join(" ");
   const first = await identify();
   return async () => (await identify().catch(() => first)) !== first;
 }
@@ -37,27 +37,30 @@ export async function follow(
       filesMs = performance.now();
       if (await haveFilesChanged()) send(REPLACE_ME);
     }
-    const news = await follower.poll().catch(({ message }: Error) => ({ kind: "fault", message }) as const);
-    if (news?.kind === "delta") {
+    const change = await follower.poll().catch(({ message }: Error) => ({ kind: "fault", message }) as const);
+    if (change?.kind === "delta") {
       await queue.run(async () => {
         try {
-          await follower.apply(news.delta);
+          await follower.apply(change.delta);
           await predictor.refresh();
         } catch (error) {
           // A model that is between two states must answer nothing more. The next call starts another process.
-          send({ event: "note", message: `${news.delta.file.path} could not be applied: ${(error as Error).message}` });
+          send({
+            event: "note",
+            message: `${change.delta.file.path} could not be applied: ${(error as Error).message}`,
+          });
           process.exit(1);
         }
-        await news.delta.close();
+        await change.delta.close();
         send({ event: "updated", step: follower.publication!.step });
       });
       continue;
     }
-    if (news?.kind === "base" && performance.now() - reloadMs > RELOAD_MS) {
+    if (change?.kind === "base" && performance.now() - reloadMs > RELOAD_MS) {
       reloadMs = performance.now();
       send(REPLACE_ME);
     }
-    const fault = news?.kind === "fault" ? news.message : undefined;
+    const fault = change?.kind === "fault" ? change.message : undefined;
     if (fault && fault !== lastFault)
       send({
         event: "note",

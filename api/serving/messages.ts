@@ -7,7 +7,7 @@ export interface LoadRequest {
   readonly dir: string;
   /** The model's process checks these, and those of a `PredictRequest`. */
   readonly options: unknown;
-  /** For a process that replaces another: the last delta that this had. */
+  /** The sequence number of the last delta to apply, so that a restarted process loads the same state. */
   readonly upTo?: number;
 }
 
@@ -15,7 +15,7 @@ export interface LoadRequest {
 export interface ModelInfo extends Pick<LoadedModel, "columns" | "classes" | "heads" | "device" | "step"> {
   /** The sequence number of a published model. */
   readonly sequence?: number;
-  /** The columns that a row may have besides. */
+  /** The optional columns, which the model otherwise fills in by a join. */
   readonly joinedColumns: readonly string[];
   /** The maximum rows in a request. */
   readonly batchRows: number;
@@ -56,10 +56,10 @@ export interface Request {
   readonly body: Uint8Array;
 }
 
-/** The process sends this unasked, when it holds memory that only its exit can free, or the folder that it follows has another model. */
+/** A process's request to be replaced: it holds memory that only its exit can free, or its folder has a new model. */
 export const REPLACE_ME = "replace";
 
-/** What the process sends unasked. */
+/** A message from the process that answers no request. */
 export type Notice = typeof REPLACE_ME | ModelEvent;
 
 export const timeoutError = (timeoutMs: number): BusyError =>

@@ -6,7 +6,7 @@ import { existsSync } from "node:fs";
 import { type CallMessage, PendingCalls } from "../../util/index.js";
 import { BusyError, UsageError } from "../errors.js";
 import { type CancelMessage, type Notice, type PieceMessage, REPLACE_ME, type Request } from "./messages.js";
-import type { Listener } from "./text-stream.js";
+import type { StreamListener } from "./text-stream.js";
 
 const ERROR_TYPES: Record<string, new (message: string) => Error> = { UsageError, BusyError, Error };
 
@@ -30,7 +30,7 @@ export class ModelProcess {
     stdio: ["ignore", "inherit", "inherit", "ipc"],
   });
   /** By the id of their request. */
-  readonly #listeners = new Map<number, Listener>();
+  readonly #listeners = new Map<number, StreamListener>();
   #lastReply?: Promise<unknown>;
 
   constructor(onNotice: (notice: Notice) => void) {
@@ -55,7 +55,7 @@ export class ModelProcess {
   }
 
   /** `body` and `deadline` are those of a `Request`. */
-  async call<Reply>(body: Uint8Array, deadline = Infinity, listener?: Listener): Promise<Reply> {
+  async call<Reply>(body: Uint8Array, deadline = Infinity, listener?: StreamListener): Promise<Reply> {
     listener?.signal.throwIfAborted();
     let id = 0;
     const reply = (this.#lastReply = this.#pending.add((next) => this.#send({ id: (id = next), deadline, body })));
@@ -93,7 +93,7 @@ export class ModelProcess {
   }
 }
 
-/** In a user's bundle, `import.meta.url` is the bundle's, and no such file lies at that distance from it. */
+/** The file to fork. It is missing if scull has been bundled, since `import.meta.url` is then the bundle's. */
 function childProgram(): URL {
   const program = new URL("./child.js", import.meta.url);
   if (existsSync(program)) return program;

@@ -6,7 +6,7 @@ import { BusyError } from "../errors.js";
 import { copyBatch } from "./batch.js";
 import { now, type PredictRequest, type TextPiece, timeoutError } from "./messages.js";
 import type { RestartableProcess } from "./restartable-process.js";
-import type { Listener } from "./text-stream.js";
+import type { StreamListener } from "./text-stream.js";
 import type { Prediction } from "./types.js";
 
 const MAX_WAITING_BYTES = 2 ** 28;
@@ -24,7 +24,7 @@ export class ModelVersion {
   }
 
   /** The time limit starts again with each piece. */
-  stream(row: unknown, options: unknown, listener: Listener): Promise<Prediction> {
+  stream(row: unknown, options: unknown, listener: StreamListener): Promise<Prediction> {
     return this.#admit(async () => {
       const { timeoutMs } = this.process.info;
       const { rows, bytes } = copyBatch([row], 0, 1, this.#columnNames);
@@ -86,7 +86,7 @@ export class ModelVersion {
   }
 
   /** The request is copied before this returns. */
-  #send(request: PredictRequest, bytes: number, deadline: number, listener?: Listener): Promise<Prediction[]> {
+  #send(request: PredictRequest, bytes: number, deadline: number, listener?: StreamListener): Promise<Prediction[]> {
     const body = serialize(request);
     this.#waitingRequests++;
     this.#waitingBytes += bytes;

@@ -6,11 +6,11 @@ import { UsageError } from "../errors.js";
 import { type ModelInfo, type Notice, now, REPLACE_ME, timeoutError } from "./messages.js";
 import { ModelFile } from "./model-file.js";
 import { ModelProcess, ProcessEndedError } from "./model-process.js";
-import type { Listener } from "./text-stream.js";
+import type { StreamListener } from "./text-stream.js";
 import type { LoadOptions, ModelEvent, Prediction } from "./types.js";
 
 const LOAD_TIMEOUT_MS = 30 * 60_000;
-/** A crash may have another cause than the request under way, so a request fails only at this many. */
+/** The crashes during one request after which it fails. A single one may have another cause. */
 const MAX_CRASHES = 2;
 /** After this many starts in a row that answered no request, restarts back off. */
 const MAX_FAILED_STARTS = 4;
@@ -50,7 +50,7 @@ export class RestartableProcess {
   }
 
   /** Sends a serialized `PredictRequest`, and again to a new process if the current one dies. */
-  async predict(body: Uint8Array, deadline: number, listener?: Listener): Promise<Prediction[]> {
+  async predict(body: Uint8Array, deadline: number, listener?: StreamListener): Promise<Prediction[]> {
     for (let crashes = 0; ;) {
       if (this.#current.hasEnded) await this.#restart();
       try {

@@ -4,15 +4,15 @@ import { Deferred } from "../../util/index.js";
 import type { TextPiece } from "./messages.js";
 import type { Prediction } from "./types.js";
 
-/** How a call is followed and stopped. */
-export interface Listener {
+/** The caller's side of a stream: it gets each piece, and cancels through `signal`. */
+export interface StreamListener {
   readonly signal: AbortSignal;
   onPiece(piece: TextPiece): void;
 }
 
 /** The work ends when the generator does, or at once when `signal` aborts. */
 export async function* streamText(
-  generate: (listener: Listener) => Promise<Prediction>,
+  generate: (listener: StreamListener) => Promise<Prediction>,
   signal?: AbortSignal,
 ): AsyncGenerator<string, Prediction, undefined> {
   signal?.throwIfAborted();
@@ -20,11 +20,11 @@ export async function* streamText(
   const waiting: string[] = [];
   let received = "";
   let isSettled = false;
-  let news = new Deferred<void>();
+  let wakeUp = new Deferred<void>();
 
   function stop(reason?: unknown): void {
     work.abort(reason);
-    news.resolve();
+    wakeUp.resolve();
   }
   // A process that replaces one that died begins the text again.
   function onPiece({ offset, text }: TextPiece): void {
@@ -33,12 +33,12 @@ export async function* streamText(
     if (text.length === known.length) return;
     waiting.push(text.slice(known.length));
     received += waiting.at(-1)!;
-    news.resolve();
+    wakeUp.resolve();
   }
   const onAbort = (): void => stop(signal!.reason);
   function onSettled(): void {
     isSettled = true;
-    news.resolve();
+    wakeUp.resolve();
   }
 
   signal?.addEventListener("abort", onAbort);
@@ -49,7 +49,7 @@ export async function* streamText(
       work.signal.throwIfAborted();
       if (waiting.length > 0) yield waiting.shift()!;
       else if (isSettled) break;
-      else await (news = new Deferred()).promise;
+      else await (wakeUp = new Deferred()).promise;
     }
     const prediction = await result;
     if (prediction.label !== received) throw changedTextError();

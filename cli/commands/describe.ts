@@ -6,7 +6,7 @@ import { parseOverride } from "../../job/index.js";
 import { describeJob, type Description } from "../../tools/index.js";
 import { formatBytes, plural } from "../../util/index.js";
 import { commonFlags, jobFlags, withJob } from "../flags.js";
-import { formatNumber, printEvent } from "../output.js";
+import { formatNumber, printEvent, printNote } from "../output.js";
 import { formatTable } from "../table.js";
 
 const options = {
@@ -21,7 +21,7 @@ export const describe: CommandModule<object, InferredOptionTypes<typeof options>
   builder: (command) => withJob(command).options(options).example("$0 describe job.yaml --set train.batchSize=512", ""),
   handler: async ({ job, set = [], device, json }) => {
     const { notes, ...description } = await describeJob(job, set.map(parseOverride), device);
-    for (const message of notes) printEvent(json, { event: "note", message }, message);
+    for (const message of notes) printNote(json, message);
     printEvent(json, { event: "description", ...description }, format(description));
   },
 };

@@ -7,7 +7,7 @@ import { UsageError } from "../../files/index.js";
 import { type LaunchPlan, type LaunchRequest, planKubernetes, planServing, planSlurm } from "../../launch/index.js";
 import { MAX_TRAINERS } from "../../pserver/index.js";
 import { commonFlags, countFlag, deviceFlag, type Flag, jobFlags, pathFlag, textFlag, withJob } from "../flags.js";
-import { printEvent } from "../output.js";
+import { printEvent, printNote } from "../output.js";
 
 const objectFlag = (name: string, describe: string): Flag<string> =>
   textFlag(name, describe, "a Kubernetes name, such as my-name", /^(?=.{1,253}$)[a-z\d]([a-z\d.-]*[a-z\d])?$/);
@@ -158,7 +158,7 @@ function checkDestination(flags: SharedFlags): void {
   if (flags["dry-run"] && flags.write) throw new UsageError("--dry-run and --write exclude each other");
 }
 
-/** A scheduler's own flags have the names of its request's fields. */
+/** Converts the shared flags. A scheduler's own flags pass through, since they are named as its request's fields. */
 function toRequest<T extends SharedFlags & { job: string }>(flags: T): T & LaunchRequest {
   const { job: jobFile, set = [], gpus, "skip-data": skipsData } = flags;
   return {
@@ -190,7 +190,7 @@ function toCredentialFiles(flags: SharedFlags, use: "training" | "serving"): Lau
 
 async function execute(launch: LaunchPlan, { "dry-run": isDry, write: file, json }: SharedFlags): Promise<void> {
   // Standard output may be piped to a scheduler.
-  for (const message of launch.notes) printEvent(json, { event: "note", message }, message, console.error);
+  for (const message of launch.notes) printNote(json, message, console.error);
   if (isDry) return printEvent(json, { event: "plan", text: launch.preview }, launch.preview.trimEnd());
   if (file) {
     const submit = await launch.write(file);

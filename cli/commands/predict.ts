@@ -9,7 +9,7 @@ import { overrideFormat, parseOverride } from "../../job/index.js";
 import { escapeFlag, formatCsv } from "../csv.js";
 import { withDevice } from "../device.js";
 import { commonFlags, countFlag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
-import { savingMasks } from "../masks.js";
+import { saveMasks } from "../masks.js";
 import { outFlags, refuseExisting, writeResult } from "../out-file.js";
 import { formatNumber, formatScores, formatUnknown, nameDevice, printJson } from "../output.js";
 import { asCsv, asJsonLines, asText } from "../predictions.js";
@@ -194,7 +194,7 @@ export const predict: CommandModule<object, PredictFlags> = {
       const plain = prompt
         ? model.continue(prompt, generate)
         : model.predict(parseDataFiles(flags.file!), { keep, layer, cost, candidates, seen, top, generate });
-      const predictions = masks === undefined ? plain : savingMasks(plain, masks);
+      const predictions = masks === undefined ? plain : saveMasks(plain, masks);
       const text = flags.json
         ? asJsonLines(predictions, keep)
         : prompt

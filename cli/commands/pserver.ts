@@ -7,7 +7,7 @@ import { DEFAULT_LEASE_SECONDS, formatAddress, MAX_THREADS, parseAddress } from 
 import { etcd, UnsavedStopError } from "../../trainer/index.js";
 import { createOpener } from "../device.js";
 import { addressFlag, commonFlags, countFlag, deviceFlag, etcdFlag, flag, pathFlag } from "../flags.js";
-import { nameDevice, printEvent } from "../output.js";
+import { nameDevice, printEvent, printNote } from "../output.js";
 import { readSecurity, securityFlags } from "../security.js";
 import { failWithoutEndingJob, signalExitCode, stopOnSignals } from "../signals.js";
 
@@ -60,7 +60,7 @@ export const pserver: CommandModule<object, InferredOptionTypes<typeof flags>> =
   async handler({ timeout = DEFAULT_TIMEOUT_SECONDS, adapter: index, threads, json, ...given }) {
     const listen = (await readSecurity(given))(given.listen, "listen");
     const { device = index === undefined ? "cpu" : "webgpu", lease: leaseSeconds = DEFAULT_LEASE_SECONDS } = given;
-    const onWait = (message: string): void => printEvent(json, { event: "note", message }, message);
+    const onWait = (message: string): void => printNote(json, message);
     const open = await createOpener({ device, adapter: index, threads });
     const server = await serve(listen, open, {
       timeoutSeconds: timeout,

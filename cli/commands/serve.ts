@@ -15,7 +15,7 @@ import {
   pathFlag,
   textFlag,
 } from "../flags.js";
-import { printEvent } from "../output.js";
+import { printEvent, printNote } from "../output.js";
 import { listenerFlags, readFlagFile, readSecurity } from "../security.js";
 import { stopOnSignals } from "../signals.js";
 
@@ -87,7 +87,7 @@ const flags = {
   json: commonFlags.json,
 } as const;
 
-/** A name is part of a URL's path. */
+/** The folder's name, in characters that a URL's path allows. */
 const defaultName = (dir: string): string =>
   basename(resolve(dir))
     .replaceAll(/[^\w.-]/g, "_")
@@ -159,8 +159,7 @@ export const serve: CommandModule<object, InferredOptionTypes<typeof flags> & { 
     printEvent(json, listening, `Listening on ${address}\nServing ${name} at ${url}/predict, and over gRPC`);
 
     await signalled;
-    const message = "Stopping once the requests under way are answered. Ctrl-C again stops at once.";
-    printEvent(json, { event: "note", message }, message);
+    printNote(json, "Stopping once the requests under way are answered. Ctrl-C again stops at once.");
     await server.stop((given.drainDelay ?? 0) * 1000);
     printEvent(json, { event: "stopped" }, "Stopped.");
   },

@@ -28,7 +28,7 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
   const document = await loadJob(
     name,
     overrides,
-    await jobOf(pretrained, resolve(folder), resolve(), narrowParameters(pretrained)),
+    await jobOf(pretrained, resolve(folder), resolve(), bf16Parameters(pretrained)),
   );
   const { data, inputs } = document.value;
   const { notes } = await saveWeights(document, request, async () => ({
@@ -39,7 +39,7 @@ export async function importHuggingFace(request: ImportRequest): Promise<Importe
 }
 
 /** A model that only predicts keeps its large matrices in bf16, if they came so. */
-function narrowParameters({ isBf16, body, head }: Pretrained): object {
+function bf16Parameters({ isBf16, body, head }: Pretrained): object {
   const hasOwnTable = head.type === "nextToken" && !body.language!.isTied;
   const layers = ["body.layers", ...("words" in body.layers ? ["body.words"] : []), ...(hasOwnTable ? ["head"] : [])];
   return isBf16 ? Object.fromEntries(layers.map((layer) => [layer, { frozen: true, bits: 16 }])) : {};

@@ -42,7 +42,7 @@ export async function textInput(settings: Settings, text: InputOf<"text">, gener
   };
 }
 
-/** A config that keeps its class's default may name an id that the model lacks, and so never gives. */
+/** The end tokens within the vocabulary. A config's default `eos_token_id` may lie outside it. */
 function endTokensIn(settings: Settings, vocabularySize: number): number[] {
   const [own, usual] = [GENERATION_FILE, CONFIG_FILE].map((name) => settings.read(name, endsSchema).eos_token_id);
   return [own ?? usual ?? []].flat().filter((end) => end < vocabularySize);
@@ -59,7 +59,7 @@ export async function readPaddingId(
   return padding ?? paddingId ?? end ?? (endTokens as number[]).at(0);
 }
 
-/** By Pillow's numbers. */
+/** The resampling filters, indexed by Pillow's constants for them. */
 export const PILLOW_FILTERS = ["nearest", "lanczos", "bilinear", "bicubic"] as const;
 const perChannel = z.union([z.number(), z.array(z.number())]).nullish();
 

@@ -100,10 +100,10 @@ function initOf({ folder, body, head: own, tensors }: Pretrained, head: Head): P
     names["body.words"] = LANGUAGE_HEAD;
 
   const headKeys = Object.keys(names).filter((key) => !isWithin(key, "body"));
-  // A stored head for as many other classes would fit, and so must not be named.
+  // A new head must start fresh, even if the stored one has the same number of classes and so would load.
   if (head.type !== "nextToken" && !isDeepStrictEqual(head, own)) delete names.head;
   const used = Object.values(names).filter((entry) => typeof entry === "string");
-  // A checkpoint that lacks a tensor of its own head is damaged, so that is not excused.
+  // Only a new head may have fresh tensors. If the checkpoint's own head lacks one, loading must fail.
   const isFresh = (key: string): boolean => !isDeepStrictEqual(head, own) && (!(key in names) || !isStored(names[key]));
   const spare = [`${prefix}pooler`, "cls", body.classifier.name, LANGUAGE_HEAD];
   return {

@@ -7,7 +7,7 @@ import { absent, count, only } from "./families/family.js";
 import type { Settings } from "./settings.js";
 
 export interface Pooling {
-  /** Their vectors lie one after another. */
+  /** The vectors of several modes are concatenated. */
   readonly modes: readonly ("first" | "max" | "mean" | "last")[];
   readonly normalize: boolean;
 }
@@ -85,7 +85,7 @@ export function sentenceInputIn(settings: Settings): SentenceInput {
   return { maxLength: config.max_seq_length ?? undefined, lowercase: config.do_lower_case ?? undefined };
 }
 
-/** The JSON of each file, by its path, with which sentence-transformers pools tokens of this `size` so. */
+/** The JSON files, by path, that describe this pooling to sentence-transformers. `size` is a token vector's length. */
 export function sentenceFilesFor(
   { modes, normalize }: Pooling,
   size: number,

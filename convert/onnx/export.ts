@@ -8,9 +8,10 @@ import { byStep, channelsFirstOrder, flattenRows, perRow, rowShapeOf } from "../
 import type { Graph, Network, Objective, Scaling, Value } from "../../gradientmachine/index.js";
 import { checkLayer, withSavedModel } from "../../inference/index.js";
 import { Builder } from "./builder.js";
+import { OnnxFeed, type TraceSizes } from "./feed.js";
 import { type FormulaExporter, UnsupportedError } from "./formulas.js";
 import { HashedRows } from "./hashed-rows.js";
-import { OnnxFeed, portsOf, type TraceSizes } from "./inputs.js";
+import { portsOf } from "./inputs.js";
 import { createManifest, type OnnxOutput } from "./manifest.js";
 import { nativeLayers, type Rule } from "./native-layers.js";
 import { encodeModel, MAX_BYTES, type OnnxGraph } from "./protobuf.js";

@@ -20,8 +20,8 @@ import type { Builder } from "./builder.js";
 /** With more ids than this, the JSON is too large to be built or parsed as one text. */
 const MAX_IDS = 2 ** 22;
 
-/** A hashed text is almost never below this, and an id that is a number almost always. */
-const SMALL = 2n ** 53n;
+/** A key below this is taken for a numeric id. The hash of a text is almost never so small. */
+const NUMERIC_ID_LIMIT = 2n ** 53n;
 
 const words = new Uint32Array(2);
 
@@ -94,7 +94,7 @@ export class HashedRows {
         byMask.get(key ^ keyOf(text, 0))?.set(text.replace(WHOLE_NUMBER, "$1"), number);
         continue;
       }
-      const mask = masks.find((one) => (key ^ one) < SMALL) ?? (hasOnlyNumbers ? 0n : undefined);
+      const mask = masks.find((one) => (key ^ one) < NUMERIC_ID_LIMIT) ?? (hasOnlyNumbers ? 0n : undefined);
       if (mask === undefined) textless++;
       else byMask.get(mask)!.set(String(key ^ mask), number);
     }

@@ -34,7 +34,7 @@ export function toXgboost(model: LinearModel, withNames: boolean): { text: Itera
     );
   const names = withNames ? namesOf(model, notes) : [];
 
-  // What a float32 probability cannot hold of the base goes into the bias.
+  // XGBoost stores the base as a float32 probability, so its rounding error is added to the bias.
   const score =
     loss === "logistic"
       ? fewestDigits(1 / (1 + Math.exp(-model.base)), (rounded) => marginOf("logistic", rounded) === model.base)

@@ -25,7 +25,7 @@ const IGNORED = new Set([
   "fail_on_invalid_gpu_id",
   "rng_state",
 ]);
-/** Parameters that a job has no key for, with the values at which they are not missed. */
+/** Parameters that a job has no key for, with the values at which they have no effect. */
 const NEUTRAL: Record<string, string | undefined> = {
   device: "cpu",
   gpu_id: "-1",

@@ -66,8 +66,8 @@ export class Retriever {
   }
 
   /**
-   * The place of each row's item, which for a sequence is its last. An item comes after all others of its score, so that
-   * a model that gives all the same gains nothing. `capacity` is the most rows in any batch.
+   * The rank of each row's item, which for a sequence is its last. Ties count against it, so that a model with constant
+   * scores gains nothing. `capacity` is the most rows in any batch.
    */
   async rank(batch: Batch, firstRow: number, capacity: number): Promise<RankedRow[]> {
     const { inputs } = this.machine.network;
@@ -96,7 +96,7 @@ export class Retriever {
       for (const [i, row] of some.entries()) ranks[row] = rankOf(all[i], rows[row].own!, rows[row].excluded);
     }
     return rows.map(({ key, vector, own }, row) => {
-      const list = user === undefined ? firstRow + row : listOf(keyAt(inputs[user], unshuffled[user], row), vector);
+      const list = user === undefined ? firstRow + row : listIdOf(keyAt(inputs[user], unshuffled[user], row), vector);
       return { rank: ranks[row], item: own ?? -1 - (hashWords(1, key % 2 ** 32) >>> 9), list };
     });
   }
@@ -122,8 +122,8 @@ export class Retriever {
   }
 }
 
-/** A hash of 53 bits. */
-function listOf(user: number, query?: Float32Array): number {
+/** A 53-bit hash of a user and a query vector, which the rows of one ranked list share. */
+function listIdOf(user: number, query?: Float32Array): number {
   const checksum = query ? crc32(query) : 0;
   return hashWords(checksum, user % 2 ** 32) + (hashWords(Math.floor(user / 2 ** 32), checksum) >>> 11) * 2 ** 32;
 }

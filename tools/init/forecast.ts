@@ -17,7 +17,7 @@ const areDistinct = (...fields: Field[]): boolean => countDistinct(fields) === f
 
 const MAX_SERIES_CHOICES = 12;
 
-/** The fewest columns, up to two, that tell apart the rows of one time. A series has many rows, so a measurement is none. */
+/** The fewest columns, up to two, that tell apart the rows of one time. Unlike measurements, they must often repeat. */
 function seriesOf(file: string, time: Field, features: readonly Field[]): Field[] {
   const choices = features
     .filter((field) => field.kind === "category" || (field.kind === "number" && field.numbers.every(Number.isInteger)))
@@ -84,7 +84,7 @@ export function draftForecast(
   const readings = time.texts.map((text) => readingsOf(text));
   const order = readings.every(([dayFirst]) => dayFirst) ? 0 : 1;
   for (const both of readings) if (both[order]) dates.add(both[order].localMs);
-  // The past shows the level better than a trend does, which later dates would leave.
+  // The trend is left out, since later dates lie outside its range, and the past values show the level anyway.
   const parts = dates.parts.filter((part) => part !== "trend");
   const placeholders = placeholderNumbersIn(label);
   const texts = [...missingAmongNumbers(label.profile), ...(placeholders ?? [])];

@@ -39,16 +39,19 @@ const MAX_NUMBERED_CLASSES = 20;
 /** Rows of the commonest class for each of the rarest. */
 const IMBALANCE = 8;
 
+export const mayBeLabel = ({ kind, profile }: Field): boolean =>
+  kind === "number" || (kind === "category" && profile.texts.byText !== undefined);
+
+/** The field with the likeliest of the names that a label often has. */
+export const findNamedLabel = (fields: readonly Field[]): Field | undefined =>
+  LABEL_NAMES.flatMap((name) => fields.filter((field) => foldName(field.name) === name)).at(0);
+
 export function guessLabel(file: string, fields: readonly Field[]): { field: Field; why: string } {
-  const candidates = fields.filter(
-    ({ kind, profile }) => kind === "number" || (kind === "category" && profile.texts.byText),
-  );
+  const candidates = fields.filter(mayBeLabel);
   if (candidates.length === 0)
     throw new UsageError(`${file}: no column holds classes or numbers to predict, so there is no label`);
-  for (const name of LABEL_NAMES) {
-    const field = candidates.find((candidate) => foldName(candidate.name) === name);
-    if (field) return { field, why: "by its name" };
-  }
+  const named = findNamedLabel(candidates);
+  if (named) return { field: named, why: "by its name" };
   // The label may be the first or last column. The other is then a corner pixel, which hardly varies.
   const ends = [candidates.at(-1)!, candidates[0]]
     .filter((end) => findImage(fields.filter((field) => field !== end)) && !findImage(fields))

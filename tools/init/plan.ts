@@ -16,9 +16,9 @@ import { findImage } from "./image.js";
 import { guessLabel, imbalanceOf, type LabelTask, taskOf } from "./label.js";
 import { copiesLabel, separatesClasses } from "./leaks.js";
 import { isNumeric, missingAmongNumbers } from "./missing-values.js";
-import { draftTable, type JobPlan } from "./model.js";
 import { draftRetrieval, findLog } from "./retrieval.js";
 import { summaryRowsIn } from "./summary-rows.js";
+import { draftTable, type TablePlan } from "./table.js";
 
 export interface InitRequest extends FineTuningRequest {
   /** A Hugging Face folder, to fine-tune. */
@@ -116,7 +116,7 @@ export async function planJob(request: InitRequest): Promise<FilePlan> {
       ? { missingTexts, warning: `In ${title}, a cell such as ${describe(missingTexts[0])} counts as missing` }
       : [];
   });
-  const plan: JobPlan = {
+  const plan: TablePlan = {
     table: train.table,
     rows: train.rows,
     label,
@@ -160,7 +160,7 @@ function atMost(warnings: readonly string[]): string[] {
   return [...warnings.slice(0, MAX_WARNINGS), ...(more > 0 ? [`And so for ${more} more columns`] : [])];
 }
 
-/** Finds the columns as training will. */
+/** Profiles the `used` columns of the test file, which are found in it as training will find them. */
 async function profileTestFile(
   file: string,
   source: FileOptions,

@@ -61,7 +61,7 @@ export async function createJobTemplate(request: InitRequest, jobFile: string): 
 const isFollowed = ({ overrides = [] }: InitRequest): boolean =>
   overrides.findLast(({ path }) => path.join(".") === "data.follow")?.value === true;
 
-/** An entry without what needs a last pass or a fixed catalogue. */
+/** Adapts an entry to `data.follow`, by dropping the settings that need a last pass or a fixed catalogue. */
 function forStream(entry: JobEntry): JobEntry {
   const [key, value] = entry;
   if (key === "train") return [key, { batchSize: (value as { batchSize?: number }).batchSize }];

@@ -32,7 +32,7 @@ export interface StoredTensor {
 }
 
 export interface Checkpoint {
-  /** What the settings of the checkpoint that it began as say. */
+  /** The architecture of the checkpoint that the run started from. */
   readonly original: Architecture;
   readonly head: Head;
   /** The model's input that the body reads. */
@@ -60,7 +60,7 @@ export function asCheckpoint(model: Model, network: Network): Checkpoint {
   if (head.type === "nextToken" && !original.body.language)
     throw new UsageError(`it predicts the next token, which a ${original.family} model does not`);
   const [paddingId] = network.nodes.flatMap(({ options }) => (options.type === "lastToken" ? options.paddingId : []));
-  // Whether the head is tied is the model's to say, so it is compared as a tensor of its own.
+  // The job may tie or untie the head whatever the config says, so the expected network has it untied.
   const body = { ...original.body, paddingId, language: original.body.language && { isTied: false } };
   const expected = expectedNetwork(body, outputs ? { type: "numbers", size: outputs.at(-1)!.row + 1 } : head);
   const [pairing, ...otherTowers] = network.objectives[0].layers.map(

@@ -84,7 +84,7 @@ export function settingsOf(
 function configOf({ original, head, isTied }: Checkpoint, earlier: Json): Json {
   const { id2label: _labels, label2id: _ids, num_labels: _count, problem_type: _problem, ...headless } = earlier;
   return {
-    // Classes of one name were told apart on import, so a head that is as it was keeps its own.
+    // An unchanged head keeps the original labels, since the import renamed any duplicates among them.
     ...(isDeepStrictEqual(head, original.head) ? earlier : { ...headless, ...labelsOf(head) }),
     architectures: [classNameOf(original.family, head)],
     ...(head.type === "nextToken" && { tie_word_embeddings: isTied }),

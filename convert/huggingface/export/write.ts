@@ -39,7 +39,7 @@ export async function writeHuggingFaceFolder(
   return withSavedModel(path, module, async (model, network) => {
     refuseQuantized(path, model.tensors);
     const { job } = model.metadata;
-    const checkpoint = explained(path, () => asCheckpoint(model, network));
+    const checkpoint = withPathInErrors(path, () => asCheckpoint(model, network));
     const { files, notes } = settingsOf(checkpoint, model.metadata);
     const className = classNameOf(checkpoint.original.family, checkpoint.head);
     if (!isAdapter) {
@@ -47,7 +47,7 @@ export async function writeHuggingFaceFolder(
       return { className, notes: [...checkpoint.notes, ...notes] };
     }
     const { base } = model.metadata.pretrained!;
-    const { config, tensors } = explained(path, () => toPeftAdapter(checkpoint, job, base.name));
+    const { config, tensors } = withPathInErrors(path, () => toPeftAdapter(checkpoint, job, base.name));
     await writeFolder(folder, ADAPTER_FILE, tensors, { ...files, "adapter_config.json": jsonText(config) });
     const origin = base.isRun ? `the run ${base.name}, as exported without --adapter` : base.name;
     const rounded = job.lora!.bits === 16 ? ". This run rounded them to bf16" : "";
@@ -55,7 +55,7 @@ export async function writeHuggingFaceFolder(
   });
 }
 
-function explained<T>(path: string, convert: () => T): T {
+function withPathInErrors<T>(path: string, convert: () => T): T {
   try {
     return convert();
   } catch (cause) {
@@ -80,13 +80,13 @@ function writeFolder(
     shape: tensor.shape,
     chunks: () => readChunks(tensor),
   }));
-  return replaceFolder(folder, async (draft) => {
+  return replaceFolder(folder, async (temporary) => {
     for (const [name, text] of Object.entries(files)) {
-      await mkdir(dirname(join(draft, name)), { recursive: true });
-      await replaceFile(join(draft, name), (handle) => handle.writeFile(text));
+      await mkdir(dirname(join(temporary, name)), { recursive: true });
+      await replaceFile(join(temporary, name), (handle) => handle.writeFile(text));
     }
-    const written = JSON.stringify([weightsFile, ...(await readdir(draft)).sort()]);
-    await writeTensors(join(draft, weightsFile), sources, { format: "pt", [FILES_KEY]: written });
+    const written = JSON.stringify([weightsFile, ...(await readdir(temporary)).sort()]);
+    await writeTensors(join(temporary, weightsFile), sources, { format: "pt", [FILES_KEY]: written });
   });
 }
 

@@ -92,7 +92,7 @@ function loraEntries(
   return [["lora", lora, `Only the adapters${train.length > 0 ? " and the head" : ""} are trained.`]];
 }
 
-interface Pace extends MemoryFit {
+interface StepSettings extends MemoryFit {
   readonly stepRows: number;
   /** In one pass. */
   readonly steps: number;
@@ -101,7 +101,7 @@ interface Pace extends MemoryFit {
 
 function trainingEntries(
   { best }: Objective,
-  { rows, device, stepRows, steps, isValidated }: Pace,
+  { rows, device, stepRows, steps, isValidated }: StepSettings,
   rank: number | undefined,
   setting: (path: string) => unknown,
 ): JobEntry[] {

@@ -25,7 +25,7 @@ const LARGE_MODEL = 2 ** 28;
 /** WebGPU does not tell a GPU's memory, so a step gets what a card of 8 GiB has to spare beside a mid-sized model. */
 const GPU_STEP_BYTES = 2 ** 32;
 
-/** `plan` gives the job with some savings. */
+/** `plan` builds the job with the given batch size, precision and recomputation. */
 export async function fitInMemory(
   needs: MemoryNeeds,
   plan: (fit: MemoryFit) => Promise<PlannedJob>,

@@ -148,7 +148,7 @@ async function vectors(pretrained: Pretrained, { first, pair }: TaskOf<"vectors"
         "Shows which rows have the same match, so that those are not one another's negatives.",
       ],
     ],
-    // Recall would seek a held-out match among the training rows', where most are not.
+    // There is no recall evaluator, since its catalogue is the training rows' matches, which lack most held-out ones.
     scoring: (group) => [
       [
         "cost",

@@ -5,7 +5,7 @@ import { ColumnFinder, foldName, isImageName, type Table } from "../../../data/i
 import { UsageError } from "../../../files/index.js";
 import { formatList, plural } from "../../../util/index.js";
 import type { Field } from "../fields.js";
-import { LABEL_NAMES } from "../text-patterns.js";
+import { findNamedLabel, mayBeLabel } from "../label.js";
 
 export const taskNames = ["classifier", "vectors", "completions"] as const;
 export type TaskName = (typeof taskNames)[number];
@@ -72,10 +72,8 @@ function columnsOf(table: Table, fields: readonly Field[], request: TaskRequest)
     given[role] = field;
   }
   const free = fields.filter((field) => !Object.values(given).includes(field));
-  const mayBeLabel = ({ kind, profile }: Field): boolean =>
-    kind === "number" || (kind === "category" && profile.texts.byText !== undefined);
   const labels = free.filter((field) => mayBeLabel(field) && !isText(field) && !isPhoto(field));
-  const [namedLabel] = LABEL_NAMES.flatMap((name) => labels.filter((field) => foldName(field.name) === name));
+  const namedLabel = findNamedLabel(labels);
   const nested = free.find(({ profile }) => profile.nested > 0);
   return { given, nested, texts: free.filter(isText), photos: free.filter(isPhoto), labels, namedLabel, refuse };
 }

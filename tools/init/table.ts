@@ -1,4 +1,4 @@
-// The inputs, layers and training that fit a plan. Each kind of column has a branch, and the branches meet in one head.
+// A first job that predicts one column of a table. Each kind of column has a branch, and the branches meet in one head.
 
 import { type Column, ColumnFinder, isUsuallyMissing, readingsOf, type Table } from "../../data/index.js";
 import { BEST_COMMENT, capacityFor, type Draft, type JobEntry, type ModelTemplate, validationFor } from "./draft.js";
@@ -9,7 +9,7 @@ import { falselyMissing, missingExcept } from "./missing-values.js";
 import { isUneven } from "./statistics.js";
 
 /** What a model that predicts one column from the others reads. */
-export interface JobPlan {
+export interface TablePlan {
   readonly table: Table;
   readonly rows: number;
   readonly label: Field;
@@ -38,10 +38,10 @@ const MIN_FOR_DEEP = 2000;
 /** More numbers than this are measurements of one thing, such as a spectrum, and their embeddings would be slow. */
 const MAX_EMBEDDED = 200;
 
-const isDeep = ({ task, features, image }: JobPlan): boolean =>
+const isDeep = ({ task, features, image }: TablePlan): boolean =>
   task.rows >= MIN_FOR_DEEP && !image && features.some(({ kind }) => kind === "number");
 
-export function draftTable(plan: JobPlan): Draft {
+export function draftTable(plan: TablePlan): Draft {
   return {
     summary: labelSummary(plan),
     validation: validationFor(plan.task.rows),
@@ -50,7 +50,7 @@ export function draftTable(plan: JobPlan): Draft {
   };
 }
 
-function modelOf(plan: JobPlan, isValidated: boolean): ModelTemplate {
+function modelOf(plan: TablePlan, isValidated: boolean): ModelTemplate {
   const { task } = plan;
   const branches = branchesOf(plan);
   const isLinear = plan.features.some(({ kind }) => kind === "pairs");
@@ -84,7 +84,7 @@ function columnsOf(fields: readonly Field[], table: Table): Column[] {
   });
 }
 
-function branchesOf(plan: JobPlan): Branch[] {
+function branchesOf(plan: TablePlan): Branch[] {
   const { features, image, table, missingTexts } = plan;
   const of = (...kinds: FieldKind[]): Field[] => features.filter(({ kind }) => kinds.includes(kind));
   /** A branch for each column, under a name that stays when the columns move, since `--init` finds layers by name. */
@@ -108,8 +108,8 @@ function branchesOf(plan: JobPlan): Branch[] {
   return [
     ...(image ? [imageBranch(image, table)] : []),
     ...(numbers.length > 0 ? [dense("numbers", place, "Numbers")] : []),
-    ...(embeds && numbers.length > 0 ? [levelBranch(place, numbers.length)] : []),
-    ...(!embeds && uneven.length > 0 ? [unevenBranch({ columns: columnsOf(uneven, table), missing })] : []),
+    ...(embeds && numbers.length > 0 ? [piecewiseLinearBranch(place, numbers.length)] : []),
+    ...(!embeds && uneven.length > 0 ? [quantileBranch({ columns: columnsOf(uneven, table), missing })] : []),
     ...(embeds && recurring.length > 0 ? [recurringBranch(recurring, table)] : []),
     ...each(of("date"), "date", dateBranch),
     ...each(of("vector"), "vector", (name, { column, profile }) =>
@@ -122,12 +122,12 @@ function branchesOf(plan: JobPlan): Branch[] {
   ];
 }
 
-function unevenBranch(place: object): Branch {
+function quantileBranch(place: object): Branch {
   const input = { type: "dense", ...place, transform: "quantile", standardize: true, fill: "mean" };
   return { input: ["levels", input, "Numbers with a long tail or a far value, again as their ranks."] };
 }
 
-function levelBranch(place: object, count: number): Branch {
+function piecewiseLinearBranch(place: object, count: number): Branch {
   const input = { type: "dense", ...place, transform: "quantile", fill: "mean" };
   const embedding = { type: "piecewiseLinear", input: "levels", size: count > 32 ? 4 : 16, bins: count > 32 ? 16 : 64 };
   return {
@@ -233,7 +233,7 @@ function textBranch(name: string, { column, kind }: Field): Branch {
   };
 }
 
-function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
+function labelInput(plan: TablePlan, isLinear: boolean): JobEntry {
   const { label, task, warnings } = plan;
   const comments = [`${labelSummary(plan)}.`, ...warnings.label.map((warning) => `Warning: ${warning}.`)];
   if (task.type === "classes") return ["label", { type: "class", column: label.column, ...task.options }, ...comments];
@@ -253,7 +253,7 @@ function labelInput(plan: JobPlan, isLinear: boolean): JobEntry {
   ];
 }
 
-function headOf(plan: JobPlan, branches: readonly Branch[]): JobEntry[] {
+function headOf(plan: TablePlan, branches: readonly Branch[]): JobEntry[] {
   const { task, image } = plan;
   const outputs = branches.map(({ input, layers }) => (layers?.at(-1) ?? input)[0]);
   const layers: JobEntry[] = outputs.length > 1 ? [["joined", { type: "concat", input: outputs }]] : [];
@@ -273,7 +273,7 @@ function headOf(plan: JobPlan, branches: readonly Branch[]): JobEntry[] {
   return [...layers, ["out", { type: "fc", size: 1 }]];
 }
 
-function lbfgsEntries({ rows }: JobPlan): JobEntry[] {
+function lbfgsEntries({ rows }: TablePlan): JobEntry[] {
   const comment = "A linear model, solved on all rows at once. A larger l2 keeps its weights smaller.";
   return [
     ["optimizer", { type: "lbfgs", l2: Number((1 / rows).toPrecision(2)) }, comment],
@@ -281,7 +281,7 @@ function lbfgsEntries({ rows }: JobPlan): JobEntry[] {
   ];
 }
 
-function adamEntries(plan: JobPlan, isValidated: boolean): JobEntry[] {
+function adamEntries(plan: TablePlan, isValidated: boolean): JobEntry[] {
   const { task, features, image } = plan;
   const { rows } = task;
   const batchSize = rows < 2000 ? 32 : rows < 20_000 ? 64 : 256;

@@ -1,16 +1,14 @@
-// `scull export` and `scull import`: models in other programs' formats.
+// `scull export`: a saved model in another program's format.
 
-import { existsSync, statSync } from "node:fs";
 import type { CommandModule, InferredOptionTypes } from "yargs";
-import { importHuggingFace, importWeights, importXgboost, toXgboost } from "../../convert/index.js";
+import { toXgboost } from "../../convert/index.js";
 import { UsageError } from "../../files/index.js";
 import { loadLinearModel } from "../../inference/index.js";
-import { parseOverride } from "../../job/index.js";
 import { escapeFlag, formatCsv } from "../csv.js";
 import { exportHuggingFace, exportNpy, exportOnnx, exportQuantized } from "../exported-files.js";
 import type { Exported, ExportRequest } from "../exported-files.js";
-import { choiceFlag, deviceFlag, type Flag, flag, jobFlags, moduleFlag, pathFlag, textFlag } from "../flags.js";
-import { outFlags, refuseExisting, writeOutFile, writeResult } from "../out-file.js";
+import { choiceFlag, flag, moduleFlag, pathFlag, textFlag } from "../flags.js";
+import { outFlags, refuseExisting, writeResult } from "../out-file.js";
 import { weightsAsCsv } from "../weights.js";
 
 const exporters = {
@@ -29,29 +27,15 @@ const exporters = {
   },
 } satisfies Record<string, (request: ExportRequest) => Promise<Exported>>;
 
-const importers = { huggingface: importHuggingFace, xgboost: importXgboost };
-
-/** A name that is not there and lacks XGBoost's extensions is likelier a model's on the Hub than a file's. */
-function detectFormat(path: string): keyof typeof importers {
-  if (/\.safetensors$/i.test(path))
-    throw new UsageError(
-      `${path}: weights alone do not say what the model is. Give their Hugging Face folder, or --job`,
-    );
-  const isFolder = existsSync(path) ? statSync(path).isDirectory() : !/\.(json|ubj)$/i.test(path);
-  return isFolder ? "huggingface" : "xgboost";
-}
-
-const formatFlag = <Name extends string>(table: Record<Name, unknown>, describe: string): Flag<Name> =>
-  choiceFlag("format", describe, Object.keys(table) as Name[]);
-
 const exportFlags = {
   format: {
-    ...formatFlag(
-      exporters,
+    ...choiceFlag(
+      "format",
       "onnx: a graph, and JSON that describes its inputs. npy: a folder with a file for each tensor. " +
         "huggingface: a folder for transformers, of a model that began as one. " +
         "scull: a folder to serve, with smaller tables. " +
         "xgboost: a linear model as gblinear's JSON. weights: its weights by feature, as CSV",
+      Object.keys(exporters) as (keyof typeof exporters)[],
     ),
     demandOption: true,
   },
@@ -96,58 +80,6 @@ export const exportModel: CommandModule<object, InferredOptionTypes<typeof expor
     refuseExisting(flags);
     const { text, notes = [] }: Exported = await exporters[flags.format](flags);
     if (text) await writeResult(flags.out, text);
-    for (const note of notes) console.error(note);
-  },
-};
-
-const importFlags = {
-  job: {
-    ...pathFlag("job", "The job whose weights FILE holds, as safetensors, .npy or Paddle's parameters"),
-    conflicts: ["format", "config"],
-  },
-  format: formatFlag(
-    importers,
-    "Without --job. huggingface, the default for a folder: a checkpoint of transformers. " +
-      "xgboost: the JSON of a gblinear model or config",
-  ),
-  out: {
-    ...pathFlag(
-      "out",
-      "The run's folder to make, or NAME.yaml for the job of a Hugging Face folder or an XGBoost config",
-    ),
-    demandOption: true,
-  },
-  config: pathFlag("config", "The config of the model, whose settings its job is to have"),
-  set: jobFlags.set,
-  device: deviceFlag("device", "Where the model is to run: one that cannot fit there is refused"),
-  overwrite: { type: "boolean", describe: "Replace the run or the job in --out" },
-} as const;
-
-export const importModel: CommandModule<object, InferredOptionTypes<typeof importFlags> & { file: string }> = {
-  command: "import <file>",
-  describe: "Make a run's folder of a job and its weights, a Hugging Face folder or an XGBoost model",
-  builder: (command) =>
-    command
-      .positional("file", {
-        type: "string",
-        demandOption: true,
-        describe: "Weights, a Hugging Face folder, or what XGBoost saves of a model or a config",
-      })
-      .options(importFlags)
-      .example("$0 import resnet18.safetensors --job job.yaml --out run", "")
-      .example("$0 import all-MiniLM-L6-v2 --out run", "")
-      .example("$0 import model.json --out run", "")
-      .example("$0 import config.json --out job.yaml --set data.train=rows.libsvm", ""),
-  async handler({ file, job: jobFile, format, config, set = [], out, overwrite = false, device }) {
-    const request = { file, config, overrides: set.map(parseOverride), out, overwrite, device };
-    const { job, notes } = await (jobFile === undefined
-      ? importers[format ?? detectFormat(file)](request)
-      : importWeights(jobFile, request));
-    if (job !== undefined) {
-      refuseExisting({ out, overwrite });
-      await writeOutFile(out, [job]);
-    }
-    console.log(`Wrote ${out}`);
     for (const note of notes) console.error(note);
   },
 };
