@@ -7,7 +7,7 @@ import { rowsInPiece } from "../pserver/index.js";
 import { formatShape, loadF16Codec } from "../util/index.js";
 import { QUANTIZED_VERSION, versionMetadataFor } from "./saved.js";
 import { tensorName } from "./weights/specs.js";
-import { LazyStateDict, lazyTensors, type StateDict } from "./weights/state-dict.js";
+import { LazyStateDict, lazyTensors, readerOfRows, type StateDict } from "./weights/state-dict.js";
 
 export type RowBits = 8 | 16;
 
@@ -143,15 +143,12 @@ export class StoredTable {
     return { codes: new ARRAYS[type](await file.slice(name, type, rows.offset * size, rows.size * size)), scale, min };
   }
 
-  /** `count` values from `first` on, which need not be whole rows. */
-  async dequantize(first: number, count: number): Promise<ArrayBuffer> {
+  async dequantize(span: Span): Promise<Float32Array> {
     const { size } = this;
-    const offset = Math.floor(first / size);
-    const rowCount = Math.ceil((first + count) / size) - offset;
-    const rows = await this.read({ offset, size: rowCount });
-    const values = new Float32Array(rowCount * size);
-    for (let row = 0; row < rowCount; row++) dequantizeRow(rows, row, size, values, row * size);
-    return values.slice(first % size, (first % size) + count).buffer;
+    const rows = await this.read(span);
+    const values = new Float32Array(span.size * size);
+    for (let row = 0; row < span.size; row++) dequantizeRow(rows, row, size, values, row * size);
+    return values;
   }
 }
 
@@ -162,7 +159,7 @@ export function dequantized(path: string, file: StateDict): StateDict {
   for (const [name, { dtype, shape }] of file.tensors) {
     if (shape.length !== 2 || (dtype !== "U8" && dtype !== "F16")) continue;
     const table = new StoredTable(file, name);
-    tensors.set(name, { dtype: "F32", shape, read: (first, count) => table.dequantize(first, count) });
+    tensors.set(name, { dtype: "F32", shape, read: readerOfRows(table.size, (rows) => table.dequantize(rows)) });
     for (const range of table.rangeTensors) tensors.delete(range);
   }
   const { [BITS_KEY]: _, ...metadata } = file.metadata;

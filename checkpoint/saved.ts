@@ -8,6 +8,7 @@ import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } f
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
+import { undoOnFailure } from "../util/index.js";
 import { FROZEN_KEY, withFrozen } from "./frozen.js";
 import { format1Schema, migrate } from "./migration.js";
 import { manifestMetadata, type ShardManifest, withShards } from "./shards.js";
@@ -217,10 +218,7 @@ export async function readMetadata<K extends SavedKind>(file: string, kind: K): 
 /** Adds the tensors of the files that a checkpoint names. If this resolves, closing the result closes all. */
 export async function withParts(file: TensorFile, maxEagerBytes: number): Promise<TensorReader> {
   const sharded = await withShards(file, maxEagerBytes);
-  return withFrozen(file.path, sharded, maxEagerBytes).catch(async (error: unknown) => {
-    await sharded.close();
-    throw error;
-  });
+  return undoOnFailure(withFrozen(file.path, sharded, maxEagerBytes), () => sharded.close());
 }
 
 /** Opens a file and verifies its checksum: past `maxEagerBytes`, at the first read. The caller closes `tensors`. */

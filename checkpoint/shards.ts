@@ -5,10 +5,17 @@ import { dirname, join } from "node:path";
 import { z } from "zod";
 import { ceilDiv, product, sumOf } from "../compute/index.js";
 import { TensorFile, type TensorReader, UsageError } from "../files/index.js";
-import { overlap, RECORD_HEAD, type Span } from "../optimizers/index.js";
+import { RECORD_HEAD, type Span } from "../optimizers/index.js";
 import { checkShardMetadata, denseTensorName, isShardFileName, MAX_TRAINERS } from "../pserver/index.js";
 import { tensorName } from "./weights/specs.js";
-import { LazyStateDict, type LazyTensor, lazyTensors } from "./weights/state-dict.js";
+import {
+  joinedReader,
+  LazyStateDict,
+  type LazyTensor,
+  lazyTensor,
+  lazyTensors,
+  readerOfRows,
+} from "./weights/state-dict.js";
 
 const MANIFEST_KEY = "scull.shards";
 /** Records are read about this many words at a time. */
@@ -70,8 +77,7 @@ export async function withShards(file: TensorFile, maxEagerBytes: number): Promi
   }
   for (const { name, shape, offset } of manifest.dense.parameters) {
     for (const vector of manifest.dense.vectors) {
-      const read: LazyTensor["read"] = (first, count) =>
-        readDense(shards, vector, { offset: offset + first, size: count });
+      const read: LazyTensor["read"] = (first, count) => denseReader(shards, vector)(offset + first, count);
       tensors.set(tensorName(name, vector), { dtype: "F32", shape, read });
     }
   }
@@ -103,19 +109,13 @@ function checkDense(shards: readonly TensorFile[], { dense: { vectors, parameter
   if (short) throw new UsageError(`${shards[0].path}: does not hold the dense "${short}" as its checkpoint says`);
 }
 
-async function readDense(shards: readonly TensorFile[], vector: string, span: Span): Promise<ArrayBuffer> {
-  const values = new Float32Array(span.size);
-  let start = 0;
-  for (const shard of shards) {
-    const { offset, size } = overlap(span, { offset: start, size: denseSizeIn(shard, vector) });
-    if (size > 0)
-      values.set(
-        new Float32Array(await shard.slice(denseTensorName(vector), "F32", offset - start, size)),
-        offset - span.offset,
-      );
-    start += denseSizeIn(shard, vector);
-  }
-  return values.buffer;
+function denseReader(shards: readonly TensorFile[], vector: string): LazyTensor["read"] {
+  return joinedReader(
+    shards.map((shard) => ({
+      shape: [denseSizeIn(shard, vector)],
+      read: (first, count) => shard.slice(denseTensorName(vector), "F32", first, count),
+    })),
+  );
 }
 
 /** A store's records, from all shards: an array's by id, and a hash table's by shard. */
@@ -129,7 +129,7 @@ class Records {
     private readonly store: ShardedStore,
     private readonly shards: readonly TensorFile[],
   ) {
-    this.count = store.rows ?? shards.reduce((sum, shard) => sum + this.#countIn(shard), 0);
+    this.count = store.rows ?? sumOf(shards.map(({ tensors }) => tensors.get(store.name)!.shape[0]));
     this.recordWords = store.recordWords;
   }
 
@@ -140,15 +140,8 @@ class Records {
   }
 
   async #byShard(first: number, count: number): Promise<Uint32Array> {
-    const words = new Uint32Array(count * this.recordWords);
-    let before = 0;
-    for (const shard of this.shards) {
-      const from = Math.max(first, before);
-      const to = Math.min(first + count, before + this.#countIn(shard));
-      if (from < to) words.set(await this.#slice(shard, from - before, to - from), (from - first) * this.recordWords);
-      before += this.#countIn(shard);
-    }
-    return words;
+    const read = joinedReader(this.shards.map((shard) => lazyTensor(shard, this.store.name)));
+    return new Uint32Array(await read(first * this.recordWords, count * this.recordWords));
   }
 
   async #byId(first: number, count: number): Promise<Uint32Array> {
@@ -170,20 +163,11 @@ class Records {
       await shard.slice(this.store.name, "U32", first * this.recordWords, count * this.recordWords),
     );
   }
-
-  #countIn(shard: TensorFile): number {
-    return shard.tensors.get(this.store.name)!.shape[0];
-  }
 }
 
 function columnOf(records: Records, { dtype, start, words: width }: ShardedStore["tensors"][number]): LazyTensor {
   const { recordWords } = records;
-  const elementWords = dtype === "U64" ? 2 : 1;
-  async function read(first: number, count: number): Promise<ArrayBuffer> {
-    const from = first * elementWords;
-    const to = (first + count) * elementWords;
-    const firstRow = Math.floor(from / width);
-    const rows = ceilDiv(to, width) - firstRow;
+  async function readRows({ offset: firstRow, size: rows }: Span): Promise<Uint32Array> {
     const column = new Uint32Array(rows * width);
     const atOnce = ceilDiv(READ_WORDS, recordWords);
     for (let done = 0; done < rows; done += atOnce) {
@@ -191,7 +175,8 @@ function columnOf(records: Records, { dtype, start, words: width }: ShardedStore
       for (let at = start, end = done * width; at < some.length; at += recordWords)
         for (let j = 0; j < width; j++) column[end++] = some[at + j];
     }
-    return column.buffer.slice(4 * (from - firstRow * width), 4 * (to - firstRow * width));
+    return column;
   }
-  return { dtype, shape: dtype === "U64" ? [records.count] : [records.count, width], read };
+  const shape = dtype === "U64" ? [records.count] : [records.count, width];
+  return { dtype, shape, read: readerOfRows(shape[1] ?? 1, readRows, dtype) };
 }

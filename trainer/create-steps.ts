@@ -2,10 +2,9 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { isStream } from "../data/index.js";
-import { UNSCALED } from "../optimizers/index.js";
 import { compileTraining } from "../gradientmachine/index.js";
 import { ItemCounts } from "../inference/index.js";
-import { isLinear, isQuasiNewton } from "../optimizers/index.js";
+import { isLinear, isQuasiNewton, UNSCALED } from "../optimizers/index.js";
 import {
   AsyncRemoteUpdater,
   createQuasiNewtonUpdater,

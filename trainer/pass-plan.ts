@@ -1,6 +1,6 @@
 // Cuts a pass into batches, and each batch into the slices that the trainers share.
 
-import { ceilDiv, range } from "../compute/index.js";
+import { ceilDiv, range, sumOf } from "../compute/index.js";
 import type { Dataset } from "../data/index.js";
 import { type Job, slicesIn } from "../job/index.js";
 import { evenShare, isLinear, type Span } from "../optimizers/index.js";
@@ -97,7 +97,7 @@ export function splitPlan(
   { rank, trainers, slices }: SliceAssignment,
 ): PassPlan {
   const parts = slices / trainers;
-  const rowsBefore = (trainer: number): number => counts.slice(0, trainer).reduce((a, b) => a + b, 0);
+  const rowsBefore = (trainer: number): number => sumOf(counts.slice(0, trainer));
   const [start, stop, rows] = [rank, rank + 1, counts.length].map(rowsBefore);
   const batches = ceilDiv(rows, batchSize);
   /** How many of the first `count` rows go to batches before `batch`. */

@@ -2,7 +2,7 @@
 // then hold all that the job needs to go on from that step if a trainer is lost.
 
 import type { Position } from "../checkpoint/index.js";
-import { assign, type Program, Variable } from "../compute/index.js";
+import { assign, type Program, sumOf, Variable } from "../compute/index.js";
 import { isStream } from "../data/index.js";
 import type { Job } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
@@ -11,7 +11,7 @@ import { PIECE_SIZE } from "../rpc/index.js";
 import { asBytes } from "../util/index.js";
 import type { Replica } from "./process.js";
 
-const sizeOf = (variables: readonly Variable[]): number => variables.reduce((sum, { size }) => sum + size, 0);
+const sizeOf = (variables: readonly Variable[]): number => sumOf(variables.map(({ size }) => size));
 
 /** On a bf16 wire and in the other modes, each trainer has state that is lost with it, as trainer 0 has the order of a stream. */
 export function keepsAllOnServers({ cluster, optimizer, data }: Job): boolean {

@@ -1,11 +1,11 @@
 // A base model with deltas laid over it, read as if it were one file. Only the deltas' newest values are held in memory.
 
 import { hashKey } from "../../embedding/index.js";
-import { piecesOf } from "../../optimizers/index.js";
+import { piecesOf, type Span } from "../../optimizers/index.js";
 import { joinArrays } from "../../util/index.js";
 import type { ModelTensors } from "../saved.js";
 import { tensorName } from "../weights/specs.js";
-import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors } from "../weights/state-dict.js";
+import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors, readerOfRows } from "../weights/state-dict.js";
 import type { Delta } from "./delta.js";
 
 const KEYS_AT_A_TIME = 2 ** 17;
@@ -76,36 +76,19 @@ async function readPatch(table: string, deltas: readonly Delta[]): Promise<Patch
   return { named, keys: joinArrays(kept.keys), rows: joinArrays(kept.rows) };
 }
 
-/** A tensor of rows of `width` words. `readRows` gives those from `first` up to `end`. */
-function tensorOfRows(
-  type: Omit<LazyTensor, "read">,
-  width: number,
-  readRows: (first: number, end: number) => Promise<Uint32Array>,
-): LazyTensor {
-  const words = type.dtype === "U64" ? 2 : 1;
-  return {
-    ...type,
-    async read(element, count) {
-      const [from, to] = [element, element + count].map((edge) => edge * words);
-      const first = Math.floor(from / width);
-      const values = await readRows(first, Math.ceil(to / width));
-      return values.slice(from - first * width, to - first * width).buffer;
-    },
-  };
-}
-
 /** An array keeps its rows' places, since no delta removes any. */
 function patchedArray(base: LazyTensor, { named, rows }: Patch): LazyTensor {
   const [, width] = base.shape;
   const patched = new Uint32Array(rows.buffer);
-  return tensorOfRows(base, width, async (first, end) => {
-    const values = new Uint32Array(await base.read(first * width, (end - first) * width));
-    for (const key = Uint32Array.of(first, 0); key[0] < end; key[0]++) {
+  const read = readerOfRows(width, async ({ offset, size }) => {
+    const values = new Uint32Array(await base.read(offset * width, size * width));
+    for (const key = Uint32Array.of(offset, 0); key[0] < offset + size; key[0]++) {
       const number = named.find(key, 0);
-      if (number >= 0) values.set(patched.subarray(number * width, (number + 1) * width), (key[0] - first) * width);
+      if (number >= 0) values.set(patched.subarray(number * width, (number + 1) * width), (key[0] - offset) * width);
     }
     return values;
   });
+  return { ...base, read };
 }
 
 /** The rows `kept` of `base`, which are in rising order, and then those of `added`. */
@@ -113,18 +96,19 @@ function keptThenAdded(base: LazyTensor, kept: Uint32Array, added: Uint32Array):
   const [, elements = 1] = base.shape;
   const width = base.dtype === "U64" ? 2 : elements;
   const shape = base.shape.with(0, kept.length + added.length / width);
-  return tensorOfRows({ dtype: base.dtype, shape }, width, async (first, end) => {
-    const values = new Uint32Array((end - first) * width);
-    const own = kept.subarray(first, end);
+  async function readRows({ offset, size }: Span): Promise<Uint32Array> {
+    const values = new Uint32Array(size * width);
+    const own = kept.subarray(offset, offset + size);
     if (own.length > 0) {
       const span = new Uint32Array(await base.read(own[0] * elements, (own.at(-1)! + 1 - own[0]) * elements));
       for (let i = 0; i < own.length; i++)
         for (let j = 0; j < width; j++) values[i * width + j] = span[(own[i] - own[0]) * width + j];
     }
-    const [from, to] = [first, end].map((row) => Math.max(0, row - kept.length) * width);
+    const [from, to] = [offset, offset + size].map((row) => Math.max(0, row - kept.length) * width);
     values.set(added.subarray(from, to), own.length * width);
     return values;
-  });
+  }
+  return { dtype: base.dtype, shape, read: readerOfRows(elements, readRows, base.dtype) };
 }
 
 /** The numbers of a hash table's rows whose keys no delta names. */

@@ -2,8 +2,8 @@
 
 import { product, type Shape, sumOf } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { formatShape, joinArrays } from "../../util/index.js";
-import { type LazyTensor, readValues } from "./state-dict.js";
+import { formatShape } from "../../util/index.js";
+import { joinedReader, type LazyTensor, readValues } from "./state-dict.js";
 
 /** The rows that are transposed together, which is few enough for their lines to stay in the cache. */
 const BAND_ROWS = 32;
@@ -56,21 +56,6 @@ export function toStored(conversion: Conversion, name: string, tensor: LazyTenso
     return [part.name, { ...(conversion.transpose && row.length === 1 ? transposed(rows) : rows), shape: part.shape }];
   });
   return new Map(parts);
-}
-
-function joinedReader(parts: readonly LazyTensor[]): LazyTensor["read"] {
-  return async (first, count) => {
-    const pieces: Float32Array[] = [];
-    let start = 0;
-    for (const part of parts) {
-      const size = product(part.shape);
-      const from = Math.max(first - start, 0);
-      const to = Math.min(first + count - start, size);
-      if (from < to) pieces.push(new Float32Array(await part.read(from, to - from)));
-      start += size;
-    }
-    return joinArrays(pieces).buffer as ArrayBuffer;
-  };
 }
 
 /** The matrix is in memory only from its first read until its end is read, so a model's are never all held at once. */

@@ -2,8 +2,8 @@
 
 import type { TensorReader } from "../../files/index.js";
 import { type Adapter, adapterTensorsOf, type Network } from "../../gradientmachine/index.js";
-import { overlap } from "../../optimizers/index.js";
-import { type LazyTensor, lazyTensor, readValues } from "./state-dict.js";
+import { overlap, type Span } from "../../optimizers/index.js";
+import { type LazyTensor, lazyTensor, readerOfRows, readValues } from "./state-dict.js";
 
 /** An adapter's A, of [rank, in], and its B, of [rows, rank]. */
 export const adapterMatrices = (file: TensorReader, network: Network, { name }: Adapter): LazyTensor[] =>
@@ -15,9 +15,8 @@ export function mergedTensor(file: TensorReader, network: Network, name: string)
   const adapters = network.adapters.filter(({ weight }) => weight === name);
   if (adapters.length === 0) return stored;
   const [, width] = stored.shape;
-  async function read(first: number, count: number): Promise<ArrayBuffer> {
-    const offset = Math.floor(first / width);
-    const rows = { offset, size: Math.ceil((first + count) / width) - offset };
+  async function readRows(rows: Span): Promise<Float32Array> {
+    const { offset } = rows;
     const values = new Float32Array(await stored.read(offset * width, rows.size * width));
     for (const adapter of adapters) {
       const own = overlap(rows, { offset: adapter.firstRow, size: adapter.rows });
@@ -27,9 +26,9 @@ export function mergedTensor(file: TensorReader, network: Network, name: string)
       const factors = new Float32Array(await b.read((own.offset - adapter.firstRow) * rank, own.size * rank));
       addProduct(values.subarray((own.offset - offset) * width), factors, await readValues(a), rank, adapter.scale);
     }
-    return values.slice(first % width, (first % width) + count).buffer;
+    return values;
   }
-  return { ...stored, read };
+  return { ...stored, read: readerOfRows(width, readRows) };
 }
 
 /** Adds scale·B·A to the first rows of `values`, and rounds each sum once. */

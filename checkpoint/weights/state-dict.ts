@@ -1,9 +1,10 @@
 // A state dict: named tensors from any source, read on demand through the interface of a safetensors file.
 
-import { product } from "../../compute/index.js";
+import { ceilDiv, product } from "../../compute/index.js";
 import { type Dtype, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network, TensorSpec } from "../../gradientmachine/index.js";
-import { piecesOf } from "../../optimizers/index.js";
+import { overlap, piecesOf, type Span } from "../../optimizers/index.js";
+import { joinArrays } from "../../util/index.js";
 import type { NameMap } from "./name-map.js";
 
 const CHUNK_SIZE = 1 << 18;
@@ -81,6 +82,35 @@ export function computedTensor(
     dtype: "F32",
     shape: [...shape],
     read: async (first, count) => (await (values ??= compute())).slice(first, first + count).buffer,
+  };
+}
+
+/** Reads any run of a tensor's elements through `readRows`, which gives only whole rows, of `width` elements each. */
+export function readerOfRows(
+  width: number,
+  readRows: (rows: Span) => Promise<Float32Array | Uint32Array>,
+  dtype: Dtype = "F32",
+): LazyTensor["read"] {
+  const words = dtype === "U64" ? 2 : 1;
+  return async (first, count) => {
+    const offset = Math.floor(first / width);
+    const values = await readRows({ offset, size: ceilDiv(first + count, width) - offset });
+    const start = (first % width) * words;
+    return values.slice(start, start + count * words).buffer;
+  };
+}
+
+/** Reads `parts` as one tensor, end to end. Their elements have 4 bytes. */
+export function joinedReader(parts: readonly Pick<LazyTensor, "shape" | "read">[]): LazyTensor["read"] {
+  return async (first, count) => {
+    const pieces: Uint32Array[] = [];
+    let start = 0;
+    for (const { shape, read } of parts) {
+      const { offset, size } = overlap({ offset: first, size: count }, { offset: start, size: product(shape) });
+      if (size > 0) pieces.push(new Uint32Array(await read(offset - start, size)));
+      start += product(shape);
+    }
+    return joinArrays(pieces).buffer as ArrayBuffer;
   };
 }
 

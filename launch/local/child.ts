@@ -1,6 +1,7 @@
 // A process that the launcher has started, as the launcher sees it.
 
 import { type ChildProcess, fork } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { UsageError } from "../../files/index.js";
 import type { ProcessInfo, RunEvent } from "../../job/index.js";
 import { type Address, PeerLostError } from "../../rpc/index.js";
@@ -24,6 +25,11 @@ export interface ChildFailure {
 
 function createFailure(kind: ChildFailure["kind"], message: string): ChildFailure {
   return { kind, error: new (kind === "usage" ? UsageError : kind === "other" ? Error : PeerLostError)(message) };
+}
+
+/** Any free port on loopback, with a new token, since other users of the machine can reach that port. */
+export function createLoopbackAddress(): Address {
+  return { host: "127.0.0.1", port: 0, credentials: { token: randomBytes(32).toString("hex") } };
 }
 
 export class Child {

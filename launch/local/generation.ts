@@ -24,7 +24,7 @@ export interface LocalCluster {
   /** If the files are split, its data is only trainer 0's. */
   readonly launcher: LauncherContext;
   readonly placement: Promise<Placement>;
-  /** Where the children listen. Its credentials have a token, since other users of the machine can reach their ports. */
+  /** Where the children listen. */
   readonly loopback: Address;
   readonly servers: LocalServers;
   readonly events: RunEvents;

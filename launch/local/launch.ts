@@ -1,13 +1,15 @@
 // Runs a whole cluster on this machine. When a process is lost it ends the trainers, and starts a new generation.
 
-import { randomBytes, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { RunFolder } from "../../checkpoint/index.js";
 import { DryRunDevice } from "../../compute/index.js";
 import { shareData } from "../../data/index.js";
 import { checkFits, type Network } from "../../gradientmachine/index.js";
 import { holdsCode, type Job, type JobDocument, type RunEvents } from "../../job/index.js";
 import { Preparer, RepeatedFailures, type RunRequest, stateVectorsIn, Supervisor } from "../../trainer/index.js";
+import { inBackground } from "../../util/index.js";
 import { Placement } from "../placement.js";
+import { createLoopbackAddress } from "./child.js";
 import { type LocalCluster, runGeneration } from "./generation.js";
 import { LocalServers } from "./servers.js";
 
@@ -24,8 +26,7 @@ export async function launchCluster(
       "code cannot pass to other processes; give the path of a module that exports the job",
     );
   // Adapters are listed while the data is read and the children start.
-  const placement = Placement.choose(request, job.cluster.trainers);
-  placement.catch(() => {});
+  const placement = inBackground(Placement.choose(request, job.cluster.trainers));
   // The launcher holds the lock through all generations, and trainer 0 writes under it.
   const lock = request.out && (await new RunFolder(request.out.path).claim(request.out.reuse, request.isSupervised));
   let read: Awaited<ReturnType<typeof shareData>> | undefined;
@@ -52,7 +53,7 @@ export async function launchCluster(
     if (request.adapters) await placement;
     const data = read && { sharedData: read.sharedData, fd: read.scratch.fd };
     const launcher = { runId: randomUUID(), formulas, lock: lock?.holder, data };
-    const loopback = { host: "127.0.0.1", port: 0, credentials: { token: randomBytes(32).toString("hex") } };
+    const loopback = createLoopbackAddress();
     const servers = new LocalServers(request, job, loopback);
     await supervise({ request, job, launcher, placement, loopback, servers, events }, signal).finally(() =>
       servers.kill(),

@@ -1,16 +1,15 @@
 // Parameter servers on this machine for a served model's tables. They end with the process that starts them.
 
-import { randomBytes } from "node:crypto";
 import { range } from "../../compute/index.js";
 import { type Address, DEFAULT_LEASE_SECONDS } from "../../rpc/index.js";
-import { Child } from "./child.js";
+import { Child, createLoopbackAddress } from "./child.js";
 
 /** For a server to listen, and then for the model to call it. */
 const TIMEOUT_SECONDS = 120;
 
 /** Resolves once all listen. Their addresses carry a new token. */
 export function startModelServers(count: number): Promise<Address[]> {
-  const address = { host: "127.0.0.1", port: 0, credentials: { token: randomBytes(32).toString("hex") } };
+  const address = createLoopbackAddress();
   const limits = { timeoutSeconds: TIMEOUT_SECONDS, leaseSeconds: DEFAULT_LEASE_SECONDS };
   const servers = range(count).map((index) => new Child("pserver", index, limits.leaseSeconds));
   // A server ends by itself once its channel to this process closes, unless it has frozen.

@@ -2,6 +2,7 @@
 // shotgun, a block of them. So every loop runs straight through memory, however short the rows are.
 
 import { ceilDiv, OutOfMemoryError, range, roundUp } from "../../../compute/index.js";
+import { asFloats } from "../../../util/index.js";
 import type { RoundPlan } from "../plan.js";
 import { type Examples, gramRow, newtonStep, type Partition, type Problem, SLICE_LABEL } from "../problem.js";
 import { CELL_BYTES, type Loops } from "./loops.js";
@@ -27,8 +28,6 @@ function allocate<Name extends string>(words: Record<Name, number>): [WebAssembl
   return [memory, Object.fromEntries(arrays)];
 }
 
-const floatsOf = ({ buffer, byteOffset, length }: Uint32Array): Float32Array =>
-  new Float32Array(buffer, byteOffset, length);
 const endOf = ({ byteOffset, byteLength }: ArrayBufferView): number => byteOffset + byteLength;
 
 export class CpuPartition implements Partition {
@@ -68,13 +67,13 @@ export class CpuPartition implements Partition {
     });
     const loops = new WebAssembly.Instance(module, { device: { memory } }).exports as unknown as Loops;
     const byGroup = (all: Uint32Array, each: number): Float32Array[] =>
-      range(groups).map((group) => floatsOf(all.subarray(group * each, (group + 1) * each)));
+      range(groups).map((group) => asFloats(all.subarray(group * each, (group + 1) * each)));
     this.#loops = loops;
     this.#bins = bins;
     this.#targets = { labels, rowWeights };
     this.#gradHess = byGroup(gradHess, 2 * rows);
     this.#scratch = byGroup(scratch, rows);
-    this.#vector = floatsOf(vector);
+    this.#vector = asFloats(vector);
     this.#sums = new Float64Array(sums.buffer, sums.byteOffset, 2 * features);
 
     // A counting sort.
