@@ -219,7 +219,7 @@ export class KeyTexts {
     );
   }
 
-  /** −1 if the key has none. */
+  /** The number of the key's line, or −1. */
   #lineOf(key: bigint): number {
     const order = this.#order;
     let low = 0;

@@ -17,7 +17,7 @@ import { widened } from "./weights/floats.js";
 const FORMAT_VERSION = 2;
 /** A file has the lowest version that describes it, so that earlier releases open all that they can. */
 export const QUANTIZED_VERSION = 3;
-/** Of a checkpoint whose frozen tensors are in a file of their own, and of any file with BF16 tensors. */
+/** The version of a checkpoint whose frozen tensors are in a file of their own, and of any file with BF16 tensors. */
 const FROZEN_VERSION = 4;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
@@ -113,7 +113,7 @@ export type ModelTensors = TensorReader & Pick<TensorFile, "path">;
 
 export interface SavedFile<K extends SavedKind> {
   readonly metadata: RunMetadata<K>;
-  /** A checkpoint's include those of its shards, and its frozen ones. BF16 is read as F32. */
+  /** A checkpoint's tensors include those of its shards, and its frozen ones. BF16 is read as F32. */
   readonly tensors: ModelTensors;
 }
 

@@ -1,5 +1,5 @@
-// A checkpoint whose tables and dense state lie in the servers' own files, beside it. It lists them, so it is still complete or absent, and
-// opened together they have the tensors of a checkpoint that is one file.
+// A checkpoint whose tables and dense state lie in the servers' own files, beside it. The checkpoint is written
+// last and lists them, so it is still complete or absent. Opened together, they read as one file.
 
 import { dirname, join } from "node:path";
 import { z } from "zod";

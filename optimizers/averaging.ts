@@ -18,7 +18,7 @@ export const averageSchema = z.union([
 
 type Windowed = Extract<z.output<typeof averageSchema>, { window: number }>;
 
-/** The last window that was closed and the one that is open, in steps, once update `count` has joined the latter. */
+/** The lengths, in steps, of the last closed window and of the open one, which includes the latest update. */
 export interface Windows {
   readonly closed: number;
   readonly open: number;

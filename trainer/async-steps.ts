@@ -5,11 +5,11 @@ import type { AsyncRemoteUpdater, StepAction, Task } from "../pserver/index.js";
 import { GradientSteps } from "./gradient-steps.js";
 
 export class AsyncSteps extends GradientSteps<AsyncRemoteUpdater> {
-  /** What trainer 0 has claimed, within a round. */
+  /** The task that trainer 0 runs next. Unset between rounds. */
   #task?: Task;
   #discarded = 0;
 
-  /** The other trainers may take any number of steps meanwhile. */
+  /** Trains on one batch. The position may advance by more, since the other trainers take steps meanwhile. */
   override async step(requested: StepAction): Promise<StepAction> {
     const { pass, plateaus, batch } = this.position;
     const round = { pass, plateaus, batch, end: this.plan.batches };

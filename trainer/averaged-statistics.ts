@@ -5,7 +5,7 @@ import { BatchBuffer, type Dataset } from "../data/index.js";
 import { type Batch, type GradientMachine, type StatisticsFitter, statisticsFitter } from "../gradientmachine/index.js";
 import { evenShare } from "../optimizers/index.js";
 
-/** The sample is as many slices or as many rows as these, whichever is more. */
+/** The size of the sample that the statistics are fitted to: whichever of these is more. */
 const SAMPLE = { slices: 32, rows: 8192 };
 
 export class AveragedStatistics {
@@ -23,7 +23,7 @@ export class AveragedStatistics {
     this.#buffer = new BatchBuffer(sliceRows);
   }
 
-  /** Fits the statistics to the machine's weights after `passes`. The result puts training's own back. */
+  /** Fits the statistics to the machine's weights after `passes`. Returns a function that restores the old ones. */
   async apply(passes: number): Promise<() => void> {
     const own = await this.machine.readRunningStatistics();
     await this.#fit(this.#sample(passes));

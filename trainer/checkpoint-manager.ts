@@ -24,7 +24,7 @@ export class CheckpointManager {
   publisher?: Publisher;
   readonly #writer: CheckpointWriter;
   readonly #averaged?: AveragedStatistics;
-  /** Of the file that has this run's frozen tensors. */
+  /** The id of the file that has this run's frozen tensors. */
   #frozenId?: string;
 
   constructor(

@@ -40,7 +40,7 @@ export interface PendingShards {
   readonly written: Promise<unknown>;
 }
 
-/** Less state than this passes through trainer 0 in a moment, and leaves the checkpoint one file. */
+/** The size past which servers save their own shards. Trainer 0 saves smaller state quickly, and in one file. */
 const MIN_SHARDED_BYTES = 1 << 28;
 
 const NO_SHARDS =
@@ -48,7 +48,7 @@ const NO_SHARDS =
   "run's folder, which `scull pserver --out` names";
 
 export class ModelState {
-  /** By hash table. */
+  /** The ids behind the keys of each hash table, by its name. */
   readonly #texts = new Map<string, KeyTexts>();
   readonly #slots: readonly string[];
   #hasAskedServers = false;
@@ -60,7 +60,7 @@ export class ModelState {
     this.#slots = [...slotsIn(replica), ...(updater.outer?.slots ?? [])];
   }
 
-  /** Starts the updater from the run's initial state, unless the servers' own `isHeld`. */
+  /** Starts the updater from the run's initial state, or with `isHeld` from the state that the servers have kept. */
   async load(isResumed: boolean, isHeld: boolean): Promise<void> {
     const { job, network, initial, data } = this.replica;
     const { tables } = this.updater;
@@ -115,7 +115,7 @@ export class ModelState {
     return sources;
   }
 
-  /** Lists the other tensors, but for any in shards. They must be read before the next batch. */
+  /** Lists the tensors that are not frozen, but for any in shards. They must be read before the next batch. */
   async changing(kind: SavedKind, clock: Clock, hasShards = false, isBase = false): Promise<TensorSource[]> {
     const { job, network, machine } = this.replica;
     const { tables, isDenseOnServers } = this.updater;

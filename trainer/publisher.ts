@@ -10,8 +10,8 @@ import type { Clock } from "../optimizers/index.js";
 import type { ModelState } from "./model-state.js";
 import type { Replica } from "./process.js";
 
-/** A base is due after the most deltas, or after the fewest once they have this share of its bytes. */
-const FOLD = { minDeltas: 8, maxDeltas: 64, share: 1 / 2 };
+/** A new base is due after `maxDeltas`, or after `minDeltas` once they take `share` of the old base's bytes. */
+const COMPACTION = { minDeltas: 8, maxDeltas: 64, share: 1 / 2 };
 
 const readFileSize = async (file: string): Promise<number> => (await stat(file)).size;
 
@@ -25,7 +25,7 @@ interface Chain {
 
 export class Publisher {
   #chain?: Chain;
-  /** Later steps than this have yet to be published. */
+  /** The last step that needs no publishing. */
   #step: number;
   /** The step that the run had published before it went back to a checkpoint. */
   #aheadStep = 0;
@@ -96,7 +96,10 @@ export class Publisher {
     } else await state.trackChanges();
 
     const deltas = chain ? chain.last.sequence - chain.base.sequence : Infinity;
-    if (deltas >= FOLD.maxDeltas || (deltas >= FOLD.minDeltas && chain!.deltaBytes >= FOLD.share * chain!.baseBytes)) {
+    if (
+      deltas >= COMPACTION.maxDeltas ||
+      (deltas >= COMPACTION.minDeltas && chain!.deltaBytes >= COMPACTION.share * chain!.baseBytes)
+    ) {
       const base = chain?.last ?? { run: this.replica.runId, chain: randomBytes(4).toString("hex"), sequence: 0, step };
       // The deltas since the old base stay, for whoever has opened that, or follows a little behind.
       await folder.saveModel({ ...metadata, publication: base }, await state.model(clock, true), chain?.base.sequence);

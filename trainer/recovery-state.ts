@@ -13,7 +13,10 @@ import type { Replica } from "./process.js";
 
 const sizeOf = (variables: readonly Variable[]): number => sumOf(variables.map(({ size }) => size));
 
-/** On a bf16 wire and in the other modes, each trainer has state that is lost with it, as trainer 0 has the order of a stream. */
+/**
+ * Whether the servers hold all that a recovery needs. On a bf16 wire, in the other modes, under a solver and with a
+ * stream, some state is in a trainer alone, and is lost with it.
+ */
 export function keepsAllOnServers({ cluster, optimizer, data }: Job): boolean {
   return (
     cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && !isStream(data) && cluster.restarts > 0
@@ -44,7 +47,7 @@ export class RecoveryReporter {
     return { pass, batch: batch + 1, cost: total, statistics: asBytes(statistics) };
   }
 
-  /** A GPU takes about as long over each read, however small, so they are made one. */
+  /** Packs the statistics into one buffer first, since every read from a GPU takes about as long, however small. */
   async #readStatistics(): Promise<Float32Array> {
     const { device } = this.replica.machine;
     const statistics = this.#statistics;

@@ -16,7 +16,7 @@ export interface ClusterAddresses {
 
 export interface EtcdOptions {
   readonly url: string;
-  /** Where this trainer listens if it gets slot 0 of an all-reduce. */
+  /** Where this trainer listens if it gets rank 0 of an all-reduce. */
   readonly rendezvous?: ClusterAddresses["rendezvous"];
   /** Adds credentials to an address from etcd. */
   readonly secure?: (address: Address, use: "listen" | "call") => Address;

@@ -37,7 +37,7 @@ const ROW_COST_BYTES = 1 << 10;
 /** Shorter rows are gathered too quickly to repay a thread. */
 const MIN_ROW_BYTES = 64;
 
-/** For a trainer that takes every batch in order. Looking ahead costs each step some turns of the event loop. */
+/** Chooses the loader of a trainer that takes every batch in order. Prefetching costs each step some event-loop turns. */
 export function createLoader(replica: Replica, plan: DataPlan, training: TrainingStep, tables: Tables): SliceLoader {
   const { weights, lookups } = training;
   const isLarge = (): boolean => {
@@ -70,7 +70,7 @@ export class SliceLoader {
     return { ...batch, slices: this.#filledSlices(batch) };
   }
 
-  /** Each slice must be computed through this, before its gradient is taken. */
+  /** Runs a slice's forward and backward. Every slice must go through this, so that a subclass can prefetch meanwhile. */
   runSlice(run: () => Promise<void>): Promise<void> {
     return run();
   }
@@ -105,11 +105,11 @@ interface PreparedSlice extends Slice {
   readonly lookups: readonly TableLookup[];
 }
 
-/** For a trainer that has slices. A failure shows when its slice is needed. */
+/** A loader that works one slice ahead, so its trainer must have slices. A failure shows when its slice is needed. */
 export class PrefetchingLoader extends SliceLoader {
   readonly #gathering = new GatheringThreads();
   readonly #numbering = new NumberingThread();
-  /** Slices take turns in these. */
+  /** Two buffers: one slice is gathered while the other is computed. */
   readonly #buffers: BatchBuffer[];
   #source?: AsyncGenerator<PreparedSlice, undefined>;
   /** The slice in use, or about to be, and the one after it, of which a stream's pass has none at its end. */
@@ -141,7 +141,7 @@ export class PrefetchingLoader extends SliceLoader {
     return { ...batch, slices: this.#take(this.plan.cut(position.batch).slices.length) };
   }
 
-  /** The servers read the next slice's rows while this one runs. They take the place of its own once it has. */
+  /** Prefetches the next slice's table rows while this slice runs. They overwrite this slice's only after it has run. */
   override async runSlice(run: () => Promise<void>): Promise<void> {
     if (!this.tables.prefetch) return run();
     const hasRun = new Deferred<void>();

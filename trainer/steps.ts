@@ -9,7 +9,7 @@ import type { StreamPlan } from "./stream-plan.js";
 
 export interface StepsConfig {
   readonly plan: DataPlan;
-  /** Under `data.follow`: that plan, and the scores of its batches. */
+  /** Under `data.follow`: the stream's plan, and the scores of its batches. */
   readonly stream?: { readonly plan: StreamPlan; readonly validation: ProgressiveValidation };
   readonly assignment: SliceAssignment;
   /** The trainers that take these steps together. */

@@ -46,7 +46,7 @@ export class StreamPlan implements DataPlan {
   /** For trainer 0: called with each segment, before its first step, and with the faults of all before it. */
   onSegment?: (segment: Segment, earlierFaults: number) => Promise<void>;
   #pass?: { readonly rows: SegmentRows; readonly plan: PassPlan; readonly counts?: ItemCounts };
-  /** The rest are trainer 0's. */
+  /** The read of the next segment, when it began, and its failure. Only trainer 0 reads the stream. */
   #next?: Promise<{ segment?: Segment }>;
   #askedMs = 0;
   #failure?: Error;

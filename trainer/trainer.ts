@@ -142,7 +142,7 @@ export class Trainer {
 
   async #takeCost(): Promise<void> {
     this.#passCost += await this.steps.takeCost();
-    // Such steps have been skipped as overflows of the gradient are, but no loss scale can mend an overflow in forward.
+    // A step that overflows in forward is skipped as if its gradient had overflowed, but no loss scale can mend it.
     if (this.replica.precision === "mixed" && !Number.isFinite(this.#passCost)) {
       const advice = "scaling the inputs, a lower learningRate, or train.precision: f32, since f16 ends at 65,504";
       throw new DivergenceError("the pass's cost", this.steps.position.step, advice);

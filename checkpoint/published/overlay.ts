@@ -60,7 +60,7 @@ async function readPatch(table: string, deltas: readonly Delta[]): Promise<Patch
     deltas.reduce((sum, delta) => sum + countIn(delta, "keys") + countIn(delta, "removed"), 0),
   );
   const kept = { keys: [new Uint32Array()], rows: [new Float32Array()] };
-  // The last word on a key holds.
+  // The newest delta that names a key decides its row.
   for (const delta of deltas.toReversed()) {
     const [, width] = delta.file.tensors.get(table)!.shape;
     for await (const { keys, rows } of delta.rows(table)) {

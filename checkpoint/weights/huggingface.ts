@@ -25,7 +25,7 @@ const SETTINGS_FILES = [
 /** A config with ImageNet's 21,843 classes takes under 2 MB. */
 const MAX_SETTINGS_BYTES = 8 * 2 ** 20;
 const JSON_LIMITS: JsonLimits = { depth: 32, objects: 2 ** 16, lists: 2 ** 16, keys: 2 ** 18, values: 2 ** 20 };
-/** All are open at once. */
+/** Shards are limited because all their files are open at once. */
 const MAX_SHARDS = 200;
 const MAX_MODULES = 8;
 

@@ -15,7 +15,7 @@ const HEARTBEATS_IN_LEASE = 5;
 /** A busy machine may take this many leases to start a process. */
 const STARTING_LEASES = 3;
 
-/** The likeliest root cause first. A death or a freeze comes without a message, and causes what the others report. */
+/** The kinds of failure, the likeliest root cause first. A death or a freeze is silent, and causes what the others report. */
 export const FAILURE_KINDS = ["death", "freeze", "usage", "loss", "other"] as const;
 
 export interface ChildFailure {
@@ -93,7 +93,7 @@ export class Child {
   }
 
   /** Whether it runs, has reported no failure, and has missed no heartbeat. */
-  get isSound(): boolean {
+  get isHealthy(): boolean {
     return !this.#hasEnded && !this.#failure && this.#heartbeatsLeft >= HEARTBEATS_IN_LEASE - 1;
   }
 

@@ -1,4 +1,4 @@
-// The servers of a cluster on this machine. They stay from one generation to the next for as long as all are sound, since
+// The servers of a cluster on this machine. They stay from one generation to the next for as long as all are healthy, since
 // they may hold later steps than the last checkpoint.
 
 import { availableCores, range } from "../../compute/index.js";
@@ -23,7 +23,7 @@ export class LocalServers {
 
   /** Starts them, unless those of the last generation can go on. */
   async start(): Promise<void> {
-    if (this.children.length > 0 && this.children.every((child) => child.isSound)) return;
+    if (this.children.length > 0 && this.children.every((child) => child.isHealthy)) return;
     await this.kill();
     const { request } = this;
     const { cluster } = this.job;

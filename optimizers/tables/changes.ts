@@ -26,7 +26,7 @@ export interface ChangeTracker {
 export const trackChanges = (store: RowStore, changesAll: boolean): ChangeTracker =>
   store.shape.capacity === undefined ? new ArrayChanges(store, changesAll) : new HashChanges(store, changesAll);
 
-/** If a share s of the slots is marked, s / 16 of the other rows seem to be. */
+/** The filter's size. If a share s of the slots is marked, the rate of false positives is s / 16. */
 const BITS_PER_SLOT = 16;
 
 class HashChanges implements ChangeTracker {
@@ -76,7 +76,7 @@ const PAGE_ROWS = 2 ** 17;
 
 class ArrayChanges implements ChangeTracker {
   readonly pages: number;
-  /** By slot. */
+  /** 1 for each slot whose row has had a gradient. */
   readonly #marks: Uint8Array;
 
   constructor(

@@ -57,7 +57,7 @@ export const optimizerOf = (table: TableConfig, common: OptimizerOptions): Optim
   average: undefined,
 });
 
-/** See admission.ts. */
+/** The vectors of a key that is waiting for a row, which admission.ts describes. */
 const CANDIDATE_VECTORS = new Map(["count", "recount", "pass"].map((name) => [name, 1]));
 
 export function storesOf(table: TableConfig, common: OptimizerOptions): StoreShape[] {

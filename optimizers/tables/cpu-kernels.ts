@@ -6,7 +6,7 @@ import { type CpuKeyIndex, gatherByIndex, NO_SLOT, NONE } from "../../embedding/
 import { ArrayPool, asWords, joinArrays } from "../../util/index.js";
 import type { RowFormulas, RowVectors } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
-import { type RowRead, type TableKernels, type TableLookup, type TableTime, widened } from "./kernels.js";
+import { type RowRead, type TableKernels, type TableLookup, type TableTime, scoresOfCounts } from "./kernels.js";
 import type { TableConfig } from "./config.js";
 import { SlotCache } from "./slot-cache.js";
 import type { RowStore } from "./store.js";
@@ -75,7 +75,7 @@ export class CpuTableKernels implements TableKernels {
   /** Gives rows to those of each part's `newKeys`, as indices, that the table takes, and then takes their first step. */
   async #insert(parts: readonly SparseGradient[], newKeys: readonly Uint32Array[], time: TableTime): Promise<void> {
     const keys = joinArrays(parts.map((part, i) => gatherByIndex(part.keys, 2, newKeys[i])));
-    const scores = widened(joinArrays(parts.map((part, i) => gatherByIndex(part.counts, 1, newKeys[i]))));
+    const scores = scoresOfCounts(joinArrays(parts.map((part, i) => gatherByIndex(part.counts, 1, newKeys[i]))));
     const batch = { keys, scores, slots: new Uint32Array(keys.length / 2), clock: BigInt(time.tableStep + 1) };
     await this.#index!.insert(batch, this.shape.evict === "lfu" ? "count" : "clock");
     let next = 0;

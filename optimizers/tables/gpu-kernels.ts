@@ -5,7 +5,7 @@ import * as t from "../../compute/index.js";
 import { Grouper, type KeyBatch } from "../../embedding/index.js";
 import { mapVectors, type RowFormulas, type RowVectors } from "./formulas.js";
 import { joinParts, type SparseGradient } from "./gradient.js";
-import { type RowRead, type TableKernels, type TableLookup, type TableTime, widened } from "./kernels.js";
+import { type RowRead, type TableKernels, type TableLookup, type TableTime, scoresOfCounts } from "./kernels.js";
 import type { TableConfig } from "./config.js";
 import { batchCapacity, type RowStore } from "./store.js";
 
@@ -53,7 +53,10 @@ export class GpuTableKernels implements TableKernels {
     });
     const isCounted = this.shape.evict === "lfu";
     if (isCounted)
-      this.device.write(batch.scores, widened(lookup.groups ? new Uint32Array(batch.count).fill(1) : lookup.counts));
+      this.device.write(
+        batch.scores,
+        scoresOfCounts(lookup.groups ? new Uint32Array(batch.count).fill(1) : lookup.counts),
+      );
     await store.insert(batch, isCounted ? "count" : "clock");
   }
 

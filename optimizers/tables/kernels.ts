@@ -50,7 +50,7 @@ export interface TableKernels {
 }
 
 /** Counts as eviction scores, of two words each. */
-export function widened(counts: Uint32Array): Uint32Array {
+export function scoresOfCounts(counts: Uint32Array): Uint32Array {
   const scores = new Uint32Array(2 * counts.length);
   for (let i = 0; i < counts.length; i++) scores[2 * i] = counts[i];
   return scores;

@@ -18,7 +18,7 @@ interface Entry extends Located {
   removals?: number;
 }
 
-/** Past this, no more is remembered, and keys are found again. */
+/** The most keys in the cache. The slots of any more are looked up again. */
 const MAX_KEYS = 1 << 24;
 
 /** A cheap cache key for a list of keys. On a collision, the newer list replaces the older. */
@@ -84,5 +84,5 @@ export class SlotCache {
   }
 }
 
-/** A short list counts for more, for its overhead. */
+/** An entry's share of `MAX_KEYS`. The floor stands for a short list's overhead. */
 const costOf = ({ slots }: Located): number => Math.max(256, slots.length);

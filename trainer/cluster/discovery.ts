@@ -7,11 +7,11 @@ import type { FailureSignal } from "../../util/index.js";
 import type { ClusterAddresses, RunRequest } from "../request.js";
 
 export interface Discovery {
-  /** What keeps `find` from resolving. */
+  /** The process or key that `find` is waiting for, as messages name it. */
   readonly missing: string;
   /** If the addresses change before training starts, `failure` is set to a `PeerLostError`. */
   find(failure: FailureSignal): Promise<ClusterAddresses>;
-  /** From here on, the processes' own heartbeats detect a loss. */
+  /** Stops failing the generation when addresses change, since the processes' own heartbeats now detect a loss. */
   onTrainingStarted(): void;
   announceFinished(): Promise<void>;
   close(): Promise<void>;

@@ -6,8 +6,8 @@ import type { Replica } from "../process.js";
 import { keepsAllOnServers } from "../recovery-state.js";
 import { criterionOf } from "../validation.js";
 
-/** For trainer 0 of a recovery: takes up the step that the servers still hold, if that is later than its checkpoint's. */
-export async function takeUpHeldState(replica: Replica, servers: readonly Address[]): Promise<HeldState | undefined> {
+/** For trainer 0 of a recovery: restores the step that the servers still hold, if that is later than its checkpoint's. */
+export async function restoreHeldState(replica: Replica, servers: readonly Address[]): Promise<HeldState | undefined> {
   const { job, initial, machine, runId } = replica;
   if (!keepsAllOnServers(job) || initial.run !== runId) return undefined;
   const held = await fetchHeldState(servers, runId, job.cluster.lease);

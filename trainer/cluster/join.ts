@@ -18,7 +18,7 @@ import { isLoopback, listenFailed, PeerLostError, wireThreadsFor } from "../../r
 import type { WaitOptions } from "../../util/index.js";
 import { type RunStart, runStartOf } from "../context.js";
 import type { Replica } from "../process.js";
-import { takeUpHeldState } from "./held-state.js";
+import { restoreHeldState } from "./held-state.js";
 import type { Generation } from "./rank.js";
 
 export interface ClusterConnection extends RunStart, Connections {
@@ -74,7 +74,7 @@ export async function joinCluster(
   const abort = async (error: Error, isSaved?: boolean): Promise<Error> =>
     asUsageError((await client?.abort(error, isSaved)) ?? error);
   try {
-    const held = rank === 0 && isRecovery ? await takeUpHeldState(replica, servers) : undefined;
+    const held = rank === 0 && isRecovery ? await restoreHeldState(replica, servers) : undefined;
     const plan = rank === 0 ? planForServers(replica, generation.recoveries, restarts, held) : undefined;
     const threads = rendezvous && network.tables.length === 0 ? 0 : options.threads;
     if (servers.length > 0)

@@ -70,7 +70,7 @@ export class MembershipChanges {
     return this.#joining === undefined ? undefined : `trainer ${this.#joining} is joining`;
   }
 
-  /** Such a trainer has nothing to save, so it leaves at once, unless the job may be unable to go on without it. */
+  /** An async worker has nothing to save, so a stop makes it leave at once, unless the job may need it to go on. */
   #asyncWorkerAction({ client }: ClusterConnection): StepAction {
     if (!this.stop.signal.aborted) return "CONTINUE";
     if (!this.#leavesAlone) return "STOP";

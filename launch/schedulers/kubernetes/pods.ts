@@ -23,7 +23,7 @@ export const MOUNTS = {
 export type Volumes = Partial<Record<keyof typeof MOUNTS, Omit<core.Volume, "name">>>;
 
 export interface Pod {
-  /** Of its container. */
+  /** The name of its container. */
   readonly name: string;
   readonly volumes: Volumes;
   readonly container: Omit<core.Container, "name">;

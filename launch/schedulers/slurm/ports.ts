@@ -5,7 +5,7 @@ import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { createServer } from "node:net";
 
-/** Below the ports that Linux gives to outgoing connections, and those of Kubernetes' services. */
+/** The range of ports, which lies below those of Linux's outgoing connections and of Kubernetes' services. */
 const FIRST = 20_000;
 const END = 30_000;
 

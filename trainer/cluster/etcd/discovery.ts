@@ -41,7 +41,7 @@ export class EtcdDiscovery implements Discovery {
     this.#isTraining = true;
   }
 
-  /** Only spares need to hear it, so an etcd that is away does not hold up the exit. */
+  /** The announcement matters only to spare processes, so an unreachable etcd does not hold up the exit. */
   async announceFinished(): Promise<void> {
     await withTimeout(this.#registry.announceDone(), ANNOUNCE_MS);
   }

@@ -1,5 +1,5 @@
 // A job's keys in etcd, under the path of its URL. Each belongs to its writer's lease, and goes with it:
-//   trainers/SLOT   the trainer's rendezvous, if it has one
+//   trainers/RANK   the trainer's rendezvous, if it has one
 //   pservers/N      a server's address. The job's servers have the lowest numbers, and any others are spares.
 //   sequence        written to get the next such number
 //   done            for a moment, once the job is over
