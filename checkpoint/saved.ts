@@ -8,6 +8,7 @@ import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } f
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
+import { undoOnFailure } from "../util/index.js";
 import { FROZEN_KEY, withFrozen } from "./frozen.js";
 import { format1Schema, migrate } from "./migration.js";
 import { manifestMetadata, type ShardManifest, withShards } from "./shards.js";
@@ -16,7 +17,7 @@ import { widened } from "./weights/floats.js";
 const FORMAT_VERSION = 2;
 /** A file has the lowest version that describes it, so that earlier releases open all that they can. */
 export const QUANTIZED_VERSION = 3;
-/** Of a checkpoint whose frozen tensors are in a file of their own, and of any file with BF16 tensors. */
+/** The version of a checkpoint whose frozen tensors are in a file of their own, and of any file with BF16 tensors. */
 const FROZEN_VERSION = 4;
 export const VERSION_METADATA = { "scull.version": String(FORMAT_VERSION) };
 
@@ -112,7 +113,7 @@ export type ModelTensors = TensorReader & Pick<TensorFile, "path">;
 
 export interface SavedFile<K extends SavedKind> {
   readonly metadata: RunMetadata<K>;
-  /** A checkpoint's include those of its shards, and its frozen ones. BF16 is read as F32. */
+  /** A checkpoint's tensors include those of its shards, and its frozen ones. BF16 is read as F32. */
   readonly tensors: ModelTensors;
 }
 
@@ -217,10 +218,7 @@ export async function readMetadata<K extends SavedKind>(file: string, kind: K): 
 /** Adds the tensors of the files that a checkpoint names. If this resolves, closing the result closes all. */
 export async function withParts(file: TensorFile, maxEagerBytes: number): Promise<TensorReader> {
   const sharded = await withShards(file, maxEagerBytes);
-  return withFrozen(file.path, sharded, maxEagerBytes).catch(async (error: unknown) => {
-    await sharded.close();
-    throw error;
-  });
+  return undoOnFailure(withFrozen(file.path, sharded, maxEagerBytes), () => sharded.close());
 }
 
 /** Opens a file and verifies its checksum: past `maxEagerBytes`, at the first read. The caller closes `tensors`. */

@@ -2,7 +2,7 @@
 // then hold all that the job needs to go on from that step if a trainer is lost.
 
 import type { Position } from "../checkpoint/index.js";
-import { assign, type Program, Variable } from "../compute/index.js";
+import { assign, type Program, sumOf, Variable } from "../compute/index.js";
 import { isStream } from "../data/index.js";
 import type { Job } from "../job/index.js";
 import { isSolver } from "../optimizers/index.js";
@@ -11,9 +11,12 @@ import { PIECE_SIZE } from "../rpc/index.js";
 import { asBytes } from "../util/index.js";
 import type { Replica } from "./process.js";
 
-const sizeOf = (variables: readonly Variable[]): number => variables.reduce((sum, { size }) => sum + size, 0);
+const sizeOf = (variables: readonly Variable[]): number => sumOf(variables.map(({ size }) => size));
 
-/** On a bf16 wire and in the other modes, each trainer has state that is lost with it, as trainer 0 has the order of a stream. */
+/**
+ * Whether the servers hold all that a recovery needs. On a bf16 wire, in the other modes, under a solver and with a
+ * stream, some state is in a trainer alone, and is lost with it.
+ */
 export function keepsAllOnServers({ cluster, optimizer, data }: Job): boolean {
   return (
     cluster.mode === "sync" && cluster.wire === "f32" && !isSolver(optimizer) && !isStream(data) && cluster.restarts > 0
@@ -44,7 +47,7 @@ export class RecoveryReporter {
     return { pass, batch: batch + 1, cost: total, statistics: asBytes(statistics) };
   }
 
-  /** A GPU takes about as long over each read, however small, so they are made one. */
+  /** Packs the statistics into one buffer first, since every read from a GPU takes about as long, however small. */
   async #readStatistics(): Promise<Float32Array> {
     const { device } = this.replica.machine;
     const statistics = this.#statistics;

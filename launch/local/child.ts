@@ -1,6 +1,7 @@
 // A process that the launcher has started, as the launcher sees it.
 
 import { type ChildProcess, fork } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { UsageError } from "../../files/index.js";
 import type { ProcessInfo, RunEvent } from "../../job/index.js";
 import { type Address, PeerLostError } from "../../rpc/index.js";
@@ -14,7 +15,7 @@ const HEARTBEATS_IN_LEASE = 5;
 /** A busy machine may take this many leases to start a process. */
 const STARTING_LEASES = 3;
 
-/** The likeliest root cause first. A death or a freeze comes without a message, and causes what the others report. */
+/** The kinds of failure, the likeliest root cause first. A death or a freeze is silent, and causes what the others report. */
 export const FAILURE_KINDS = ["death", "freeze", "usage", "loss", "other"] as const;
 
 export interface ChildFailure {
@@ -24,6 +25,11 @@ export interface ChildFailure {
 
 function createFailure(kind: ChildFailure["kind"], message: string): ChildFailure {
   return { kind, error: new (kind === "usage" ? UsageError : kind === "other" ? Error : PeerLostError)(message) };
+}
+
+/** Any free port on loopback, with a new token, since other users of the machine can reach that port. */
+export function createLoopbackAddress(): Address {
+  return { host: "127.0.0.1", port: 0, credentials: { token: randomBytes(32).toString("hex") } };
 }
 
 export class Child {
@@ -87,7 +93,7 @@ export class Child {
   }
 
   /** Whether it runs, has reported no failure, and has missed no heartbeat. */
-  get isSound(): boolean {
+  get isHealthy(): boolean {
     return !this.#hasEnded && !this.#failure && this.#heartbeatsLeft >= HEARTBEATS_IN_LEASE - 1;
   }
 
