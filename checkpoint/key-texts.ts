@@ -9,7 +9,7 @@ import { longsOf } from "../embedding/index.js";
 import { TensorFile, type TensorReader, type TensorSource, UsageError } from "../files/index.js";
 import type { TableSpec } from "../gradientmachine/index.js";
 import type { Tables } from "../pserver/index.js";
-import { joinArrays } from "../util/index.js";
+import { appendTo, joinArrays } from "../util/index.js";
 import { listDeltaFiles } from "./published/delta.js";
 import { checkVersion, isKeyTexts } from "./saved.js";
 import { tensorName } from "./weights/specs.js";
@@ -40,7 +40,7 @@ export async function withKeyTexts(file: string, model: StateDict): Promise<Stat
       await texts.verify();
       for (const [name, type] of texts.tensors) {
         if (!isKeyTexts({ name, ...type }) || !model.tensors.has(name.slice(0, name.lastIndexOf(".")))) continue;
-        found.set(name, [...(found.get(name) ?? []), new Uint8Array(await texts.slice(name, "U8"))]);
+        appendTo(found, name, new Uint8Array(await texts.slice(name, "U8")));
       }
     } finally {
       await texts.close();

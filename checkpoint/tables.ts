@@ -4,7 +4,7 @@
 import { setImmediate } from "node:timers/promises";
 import { Random } from "../compute/index.js";
 import { mapAhead } from "../data/index.js";
-import { copyItem, type Entries } from "../embedding/index.js";
+import { type Entries } from "../embedding/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine, TableSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
@@ -20,7 +20,7 @@ import {
 } from "../optimizers/index.js";
 import type { Clock, RowChanges, Span, StoreShape, TableConfig } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
-import { allFinite, joinArrays } from "../util/index.js";
+import { allFinite, copyItem, joinArrays } from "../util/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
 import { type SavedKind } from "./saved.js";
 import type { ShardedStore } from "./shards.js";

@@ -3,18 +3,17 @@
 import type { KernelTiming, Peak } from "../compute/index.js";
 import type { Bottleneck, Profile } from "../job/index.js";
 import type { PhaseTimes } from "../util/index.js";
+import { formatPercent } from "../util/index.js";
 import { formatNumber } from "./output.js";
 import { formatTable } from "./table.js";
 
 type KernelTotal = KernelTiming & { readonly runs: number };
 
-const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
-
 /** The phases that took any time, the longest first. */
 function phaseShares(phases: PhaseTimes): { phase: string; ms: number; share: string }[] {
   const taken = Object.entries(phases).filter(([, ms]) => ms > 0);
   const total = taken.reduce((sum, [, ms]) => sum + ms, 0);
-  return taken.sort(([, a], [, b]) => b - a).map(([phase, ms]) => ({ phase, ms, share: percent(ms / total) }));
+  return taken.sort(([, a], [, b]) => b - a).map(([phase, ms]) => ({ phase, ms, share: formatPercent(ms / total) }));
 }
 
 export const formatPhases = (phases: PhaseTimes): string =>
@@ -43,7 +42,7 @@ function shareOfPeak({ flops, bytes, ms, runs }: KernelTotal, peak: Peak): strin
   if (ms === 0 || bytes === 0) return "-";
   const arithmetic = flops / peak.flopsPerSecond;
   const memory = bytes / peak.bytesPerSecond;
-  return `${percent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
+  return `${formatPercent((1000 * runs * Math.max(arithmetic, memory)) / ms)} ${arithmetic > memory ? "arithmetic" : "memory"}`;
 }
 
 /** Equal kernels become one row, with their total time: those of each token, and those of each repeat of a block. */
@@ -70,7 +69,7 @@ export function formatProfile({ phases, kernels, peak }: Omit<Profile, "timeline
         kernel.isBackward ? `${kind}, backward` : kind,
         runs,
         formatNumber(ms),
-        percent(ms / (total || 1)),
+        formatPercent(ms / (total || 1)),
         shareOfPeak(kernel, peak),
         description,
       ];

@@ -113,11 +113,11 @@ export class PeerMesh {
   }
 
   /**
-   * Runs `algorithm` after the earlier collectives of its `queue`, and beside those of any other. Every rank checks its call
+   * Runs `algorithm` after the earlier collectives of its queue, and beside those of any other. Every rank checks its call
    * against that of the rank before it, so some rank sees any difference, even where no data would flow.
    */
-  collective<T>(signature: string, algorithm: (peers: Peers) => Promise<T>, queue = 0): Promise<T> {
-    const channel = `collective ${queue}`;
+  collective<T>(signature: string, algorithm: (peers: Peers) => Promise<T>, queueIndex = 0): Promise<T> {
+    const channel = `collective ${queueIndex}`;
     const [next, previous] = [1, this.size - 1].map((step) => (this.rank + step) % this.size);
     const call = this.#number("collective", channel, signature);
     return this.#run(channel, call, signature, async () => {

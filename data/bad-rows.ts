@@ -7,6 +7,11 @@ export class BadRows {
   readonly record: string[] = [];
   readonly #byFile = new Map<string, Set<number | string>>();
 
+  /** For a job's `data`, of any format. */
+  static allowedBy(data: { readonly format?: string; readonly maxBadRows?: number }): BadRows {
+    return new BadRows(data.maxBadRows);
+  }
+
   constructor(readonly limit = 0) {}
 
   /** The bad rows of `file` so far. */

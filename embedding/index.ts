@@ -9,7 +9,6 @@ export {
 } from "./backend.js";
 export type { CpuKeyIndex } from "./cpu/key-index.js";
 export type { CpuRows } from "./cpu/rows.js";
-export * from "./gather.js";
 export * from "./keys.js";
 export { allocateRows, DeviceTable, MAX_CAPACITY } from "./table.js";
 export { Grouper, type KeyGroups } from "./webgpu/grouping.js";

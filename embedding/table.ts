@@ -1,12 +1,11 @@
 // A hash table of fixed capacity, or one shard of it, whose calls take batches that are on its device.
 
 import { byBackend, type Device, range } from "../compute/index.js";
-import { undoOnFailure } from "../util/index.js";
+import { gatherByIndex, undoOnFailure } from "../util/index.js";
 import { KeyBatch } from "./backend.js";
 import type { Entries, KeyIndex, Overflow, RowStorage, Scoring } from "./backend.js";
 import { CpuKeyIndex } from "./cpu/key-index.js";
 import { batchAsCpuRows, CpuRows } from "./cpu/rows.js";
-import { gatherByIndex } from "./gather.js";
 import { BUCKET_SIZE, type Buckets } from "./keys.js";
 import { GpuKeyIndex } from "./webgpu/key-index.js";
 import { GpuRows } from "./webgpu/rows.js";

@@ -40,7 +40,7 @@ export { type HeadOutput, lastTokenPredictor, type RowOutput, predictor } from "
 export type { Objective } from "./objective.js";
 export type { Retrieval } from "./retrieval.js";
 export { inOwnUnits, type Scaling, scalingOf } from "./scaling.js";
-export { scoredIds, wordsOf } from "./scored-tokens.js";
+export { scoredIds, rowValuesOf } from "./scored-tokens.js";
 export { applyTransform, countBelow, type Transform, undoTransform } from "./transform.js";
 export { type Decisions, type Observation, Scorer, type Scores, type ScoringContext } from "./scoring.js";
 export { generate, type GenerationOptions, generationSchema, type Hypothesis, type StepListener } from "./search.js";

@@ -91,6 +91,13 @@ export class GradientMachine {
     return fromBf16(new Uint16Array(words.buffer), new Float32Array(size));
   }
 
+  /** Runs `work`, and leaves the ids that it reads out of `takeUnknown`. */
+  withoutCountingUnknown<T>(work: () => Promise<T>): Promise<T> {
+    const counted = this.unknown;
+    this.unknown = new Map();
+    return work().finally(() => (this.unknown = counted));
+  }
+
   /** For each column that a hash table has read outside training since the last call, the share of ids that it lacked. */
   takeUnknown(): Record<string, number> | undefined {
     const shares = Array.from(this.unknown, ([column, { seen, unknown }]) => [column, unknown / (seen || 1)] as const);

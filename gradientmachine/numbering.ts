@@ -2,6 +2,7 @@
 
 import { DistinctKeys } from "../embedding/index.js";
 import { ownersOf } from "../optimizers/index.js";
+import { sharedArray } from "../util/index.js";
 
 /** The arrays of a numbering of up to some number of ids. */
 export interface Numbering {
@@ -25,10 +26,10 @@ export interface NumberingTask {
   readonly into: Numbering;
 }
 
-export const sharedWords = (length: number): Uint32Array => new Uint32Array(new SharedArrayBuffer(4 * length));
-
 export function allocateNumbering(ids: number): Numbering {
-  const [keys, counts, numbers, order, starts] = [2 * ids, ids, ids, ids, ids + 1].map(sharedWords);
+  const [keys, counts, numbers, order, starts] = [2 * ids, ids, ids, ids, ids + 1].map((length) =>
+    sharedArray(Uint32Array, length),
+  );
   return { keys, counts, numbers, order, starts };
 }
 

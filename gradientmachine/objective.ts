@@ -21,7 +21,7 @@ import { centreOf } from "./layers/window.js";
 import { MaskLabel } from "./mask-label.js";
 import { channelsLast, describeRow, flattenRows, type Items, perRow, type Value } from "./rows.js";
 import { needsDoubles, type Scaling, scalingOf } from "./scaling.js";
-import { leavesTokensOut, scoredIds, scoredMask, skipsFirst, wordsOf } from "./scored-tokens.js";
+import { leavesTokensOut, scoredIds, scoredMask, skipsFirst, rowValuesOf } from "./scored-tokens.js";
 import { undoTransformInGraph } from "./transform.js";
 import type { Wiring } from "./wiring.js";
 
@@ -162,7 +162,9 @@ export class Objective {
   scoredTokensIn(values: Batch["values"], rows: number): t.HostArray | undefined {
     if (!leavesTokensOut(this.label, this.options)) return undefined;
     const labels = values[this.labelName] as Sequences;
-    return Uint32Array.from(t.range(rows).flatMap((row) => scoredMask(this.label, this.options, wordsOf(labels, row))));
+    return Uint32Array.from(
+      t.range(rows).flatMap((row) => scoredMask(this.label, this.options, rowValuesOf(labels, row))),
+    );
   }
 
   get #countsTokens(): boolean {
@@ -251,7 +253,7 @@ export class Objective {
     const weighItems = (row: number): number => {
       if (this.mask) return this.mask.total(labels as t.HostArray, row, isTraining);
       if (!this.#countsTokens) return classWeights?.[(labels as t.HostArray)[row]] ?? 1;
-      const words = wordsOf(labels as Sequences, row);
+      const words = rowValuesOf(labels as Sequences, row);
       const tokens = words.length / (labels as Sequences).width;
       if (this.cost.label === "item") return Math.max(0, tokens - 1);
       if (this.label.type === "dense") return tokens;

@@ -9,7 +9,7 @@ export const skipsFirst = (cost: CostOptions): boolean => "skipFirst" in cost &&
 export const leavesTokensOut = (label: InputSpec, cost: CostOptions): boolean => hasTypes(label) || skipsFirst(cost);
 
 /** The values of one row's tokens. */
-export const wordsOf = ({ values, starts, width }: Sequences, row: number): HostArray =>
+export const rowValuesOf = ({ values, starts, width }: Sequences, row: number): HostArray =>
   values.subarray(starts[row] * width, starts[row + 1] * width);
 
 /** For each token of a row of ids: 1 if it is scored, and otherwise 0. */

@@ -2,14 +2,14 @@
 // the cache needs no expiry.
 
 import { loadTable } from "../checkpoint/index.js";
-import { bucketsFor, gatherByIndex, hashKey } from "../embedding/index.js";
+import { bucketsFor, hashKey } from "../embedding/index.js";
 import { type TensorReader, UsageError } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
 import type { FoundRows, TableConfig } from "../optimizers/index.js";
 import { asUsageError, ModelClient } from "../pserver/index.js";
 import type { Address } from "../rpc/index.js";
-import { undoOnFailure } from "../util/index.js";
+import { gatherByIndex, undoOnFailure } from "../util/index.js";
 import { copyRow, RowCache } from "./row-cache.js";
 import { pullWith, type ServedTables } from "./served-tables.js";
 

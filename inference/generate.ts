@@ -118,12 +118,14 @@ export class SequenceGenerator {
   ): Promise<Float32Array[]> {
     const lengths = hypotheses.map(({ row, tokens }) => promptOf(row).length + tokens.length + 1);
     if (this.#decoder && lengths.every((length) => length <= this.#window)) {
-      const texts = hypotheses.map(({ row, tokens }) => this.#wordsOf([...promptOf(row), ...tokens], tokens.length));
+      const texts = hypotheses.map(({ row, tokens }) =>
+        this.#rowValuesOf([...promptOf(row), ...tokens], tokens.length),
+      );
       return this.#decoder.score(texts, batching.onBatch);
     }
     // The last token is a placeholder for the position whose output is wanted. The model cannot see it.
     const textOf = ({ row, tokens }: Hypothesis): number[] =>
-      this.#wordsOf([...promptOf(row), ...tokens, 0].slice(-this.#window), tokens.length + 1);
+      this.#rowValuesOf([...promptOf(row), ...tokens, 0].slice(-this.#window), tokens.length + 1);
     const conditions = Object.fromEntries(this.conditions.map((name) => [name, rows.values[name]]));
     const conditionLengths = lengthsIn(conditions, rows.count);
     const shown = hypotheses.map(({ row }, i) => Math.max(conditionLengths[row], Math.min(lengths[i], this.#window)));
@@ -138,7 +140,7 @@ export class SequenceGenerator {
   }
 
   /** The ids, each with its type if the input has those. As in training, the `added` ones have type 1, but a first token never. */
-  #wordsOf(ids: number[], added: number): number[] {
+  #rowValuesOf(ids: number[], added: number): number[] {
     const firstAdded = Math.max(1, ids.length - added);
     return this.#hasTypes ? ids.flatMap((id, at) => [id, Number(at >= firstAdded)]) : ids;
   }

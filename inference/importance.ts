@@ -13,6 +13,7 @@ import {
   type Values,
 } from "../data/index.js";
 import { isSequence, type Network, type Scores } from "../gradientmachine/index.js";
+import { appendTo } from "../util/index.js";
 
 export interface Importance {
   /** A column or, where they cannot be shuffled apart, an input. */
@@ -65,8 +66,7 @@ function partsByColumn(
 ): Map<string, InputSpan[]> {
   const labels = network.objectives.flatMap(({ targets }) => targets);
   const byColumn = new Map<string, InputSpan[]>();
-  const add = (column: string | number, part: InputSpan): unknown =>
-    byColumn.set(String(column), [...(byColumn.get(String(column)) ?? []), part]);
+  const add = (column: string | number, part: InputSpan): unknown => appendTo(byColumn, String(column), part);
   const tied = network.constraints.flatMap((one) => ("sameLengthAs" in one ? [[one.input, one.sameLengthAs]] : []));
   for (const input of network.featuresOf().filter((name) => !labels.includes(name))) {
     const options = inputs[input];

@@ -159,8 +159,6 @@ export class Model {
     if (!Number.isFinite(scores.cost)) throw notFiniteError(files, "the cost");
     if (!options.onImportance) return scores;
 
-    const { unknown, network } = this.machine;
-    this.machine.unknown = new Map();
     const rows = await sampleRows(this.#readScored(files));
     const plainBuffer = new BatchBuffer(capacity);
     function* batchesOf(shuffled: Rows): Generator<Batch> {
@@ -169,14 +167,15 @@ export class Model {
         yield { ...batch, unshuffled: (plain.next().value as Batch).values };
     }
     const score = (shuffled: Rows): Promise<Scores> => scorer.scoreAll(batchesOf(shuffled), context);
-    options.onImportance(await permutationImportance(job, encoding, network, rows, score));
-    this.machine.unknown = unknown;
+    const { machine } = this;
+    options.onImportance(
+      await machine.withoutCountingUnknown(() => permutationImportance(job, encoding, machine.network, rows, score)),
+    );
     return scores;
   }
 
   #allowedBadRows(): BadRows {
-    const { data } = this.metadata.job;
-    return new BadRows("maxBadRows" in data ? data.maxBadRows : 0);
+    return BadRows.allowedBy(this.metadata.job.data);
   }
 
   #readScored(files: FileSet, badRows = this.#allowedBadRows(), omissions?: string[]): AsyncIterable<Rows> {

@@ -25,5 +25,5 @@ export function pullWith(
 
 export const servedLocally = (tables: LocalTables): ServedTables => ({
   write: (table, keys, rows) => tables.write(table, { keys, scores: new Uint32Array(keys.length) }, rows),
-  erase: (table, keys) => tables.inTurn(() => tables.storeOf(table)!.erase(keys)),
+  erase: (table, keys) => tables.runExclusive(() => tables.storeOf(table)!.erase(keys)),
 });

@@ -1,6 +1,7 @@
 // A vector as the host sees it. On the CPU that is the device's own memory, so nothing is copied. It is always shared
 // memory, so that other threads can send it.
 
+import { sharedArray } from "../util/index.js";
 import type { BlockVector, Span } from "./blocks.js";
 
 export class HostView {
@@ -11,10 +12,7 @@ export class HostView {
     const { device, arenas } = vector;
     const size = arenas.reduce((sum, arena) => sum + arena.size, 0);
     // A device that shares the host's memory holds a vector in one arena.
-    const words =
-      device.hostView && size > 0
-        ? device.hostView(arenas[0].variable)
-        : new Uint32Array(new SharedArrayBuffer(4 * size));
+    const words = device.hostView && size > 0 ? device.hostView(arenas[0].variable) : sharedArray(Uint32Array, size);
     this.#values = new Float32Array(words.buffer, words.byteOffset, size);
     this.#first = arenas.at(0)?.offset ?? 0;
   }

@@ -15,17 +15,8 @@ export { serve } from "./server/serve.js";
 export { checkShardMetadata, denseTensorName, isShardFileName } from "./shard-files.js";
 export { LocalTables, type Tables, type Usage, type View } from "./tables.js";
 export { receiveObject, sendObject } from "./object-messages.js";
-export {
-  barrier,
-  oneHotAction,
-  type ProcessGroup,
-  type RecoveryState,
-  type StatePiece,
-  type StepAction,
-  strongestCounted,
-  type TrainerUpdater,
-  type Vector,
-} from "./updater.js";
+export { barrier, oneHotAction, type ProcessGroup, type StepAction, strongestCounted } from "./process-group.js";
+export { type RecoveryState, type StatePiece, type TrainerUpdater, type Vector } from "./updater.js";
 export { outerSchema, PLAIN_AVERAGING } from "./outer-optimizer.js";
 export { BoosterUpdater } from "./updaters/booster.js";
 export { LocalUpdater } from "./updaters/local.js";

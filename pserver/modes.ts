@@ -2,7 +2,7 @@
 
 import type { ParameterClient } from "./client/client.js";
 import type { PeerGroup } from "./client/peer-group.js";
-import type { Step, TrainerUpdater, UpdaterSettings } from "./updater.js";
+import type { TrainableStep, TrainerUpdater, UpdaterSettings } from "./updater.js";
 import { AllReduceUpdater } from "./updaters/all-reduce.js";
 import { AveragingUpdater } from "./updaters/averaging.js";
 import { AsyncRemoteUpdater, RemoteUpdater } from "./updaters/remote.js";
@@ -22,7 +22,7 @@ interface Mode {
   readonly isAsynchronous?: boolean;
   createUpdater(
     connections: Connections,
-    step: Step,
+    step: TrainableStep,
     settings: UpdaterSettings,
   ): TrainerUpdater | Promise<TrainerUpdater>;
 }

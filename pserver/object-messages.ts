@@ -5,7 +5,7 @@ import { ceilDiv } from "../compute/index.js";
 import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
 import { asBytes, joinArrays } from "../util/index.js";
-import type { ProcessGroup } from "./updater.js";
+import type { ProcessGroup } from "./process-group.js";
 
 /** Sends to each of `ranks`. A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */
 export async function sendObject(group: ProcessGroup, ranks: readonly number[], value: unknown): Promise<void> {

@@ -4,7 +4,7 @@ import { DistinctKeys } from "../embedding/index.js";
 import { addSquares, EXPONENTS, mergeInPlace, squaredNormOf } from "../optimizers/index.js";
 import type { SparseGradient, TableConfig, TableLookup } from "../optimizers/index.js";
 import { ArrayPool, asFloats } from "../util/index.js";
-import type { Step } from "./updater.js";
+import type { TrainableStep } from "./updater.js";
 
 export interface OrderedGradient {
   readonly table: string;
@@ -14,7 +14,10 @@ export interface OrderedGradient {
 }
 
 /** The lookups that a slice has just left a gradient in, but for any that can be applied on the device. */
-export function gradientLookups({ lookups }: Step, slice: number): { lookup: TableLookup; sumOrder: number }[] {
+export function gradientLookups(
+  { lookups }: TrainableStep,
+  slice: number,
+): { lookup: TableLookup; sumOrder: number }[] {
   return lookups.flatMap((lookup, use) =>
     lookup.gradient && !lookup.staysOnDevice ? { lookup, sumOrder: slice * lookups.length + use } : [],
   );
@@ -57,7 +60,7 @@ export class TableGradients {
   }
 
   /** Copies the gradients that a slice has just left on the device. The CPU's may instead be borrowed where they lie. */
-  read(step: Step, slice: number, isBorrowed = false): Promise<OrderedGradient[]> {
+  read(step: TrainableStep, slice: number, isBorrowed = false): Promise<OrderedGradient[]> {
     const { device } = step.weights;
     const copies = gradientLookups(step, slice).map(async ({ lookup, sumOrder }) => {
       const length = lookup.counts.length * lookup.rows.shape[1];

@@ -99,14 +99,14 @@ export class LocalTables implements Tables {
   }
 
   /** Runs `work`, which may use the tables of `byName`, while no other call does. */
-  inTurn<T>(work: () => Promise<T>): Promise<T> {
+  runExclusive<T>(work: () => Promise<T>): Promise<T> {
     return this.#queue.run(work);
   }
 
   pull(lookup: TableLookup, clock: Clock, training: boolean): Promise<Uint8Array | undefined> {
     const table = this.byName.get(lookup.table)!;
     this.recordRequest(lookup.table);
-    return this.inTurn(async () => {
+    return this.runExclusive(async () => {
       if (!training || !this.roundToWire) return table.pull(lookup, clock, training);
       const values = new Float32Array(lookup.counts.length * table.shape.size);
       await table.read(lookup.keys, clock, training, values);
@@ -117,7 +117,7 @@ export class LocalTables implements Tables {
   }
 
   read(store: string, view: View, keys: Uint32Array): Promise<FoundRows> {
-    return this.inTurn(async () => {
+    return this.runExclusive(async () => {
       if ("vector" in view) return this.#stores.get(store)!.read(view.vector, keys);
       const table = this.byName.get(store)!;
       const found = new Uint8Array(keys.length / 2);
@@ -128,12 +128,12 @@ export class LocalTables implements Tables {
   }
 
   contains(store: string, keys: Uint32Array): Promise<Uint8Array> {
-    return this.inTurn(() => this.#stores.get(store)!.contains(keys));
+    return this.runExclusive(() => this.#stores.get(store)!.contains(keys));
   }
 
   async write(store: string, entries: Entries, rows: Float32Array): Promise<void> {
     await this.onWrite?.(store, entries, rows);
-    await this.inTurn(async () => {
+    await this.runExclusive(async () => {
       const target = this.#stores.get(store)!;
       await target.write(entries, rows);
       target.resetOverflow();
@@ -146,7 +146,7 @@ export class LocalTables implements Tables {
 
   async *changes(table: string): AsyncGenerator<RowChanges> {
     const { changes } = this.byName.get(table)!;
-    for (let page = 0; page < changes.pages; page++) yield await this.inTurn(() => changes.take(page));
+    for (let page = 0; page < changes.pages; page++) yield await this.runExclusive(() => changes.take(page));
   }
 
   async usage(store: string): Promise<Usage[]> {
@@ -156,7 +156,7 @@ export class LocalTables implements Tables {
   /** Takes a step in each table that is not frozen. Their gradients must have been merged. */
   async apply({ sums }: TableGradients, clock: Clock, scaleAndProceed: Variable): Promise<void> {
     await this.beforeStep?.();
-    await this.inTurn(async () => {
+    await this.runExclusive(async () => {
       for (const [name, table] of this.byName)
         if (!table.shape.frozen) await table.apply(sums.get(name)!, clock, scaleAndProceed);
     });

@@ -11,20 +11,9 @@ import type {
   Trainable,
 } from "../optimizers/index.js";
 import type { SentRecoveryState } from "../proto/index.js";
+import type { StepAction } from "./process-group.js";
 import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";
-
-/** What should follow a step, from the weakest request to the strongest. */
-export const stepActions = ["CONTINUE", "PUBLISH", "CHECKPOINT", "STOP"] as const;
-export type StepAction = (typeof stepActions)[number];
-
-export const strongestAction = (requests: readonly StepAction[]): StepAction =>
-  stepActions.findLast((action) => requests.includes(action))!;
-
-/** A request as terms to be summed over the trainers, and the strongest request in such sums. */
-export const oneHotAction = (request: StepAction): number[] => stepActions.map((action) => Number(action === request));
-export const strongestCounted = (counts: ArrayLike<number>): StepAction =>
-  stepActions.findLast((_, i) => counts[i] > 0)!;
 
 /** Part of a vector: "weight", or one of the optimizer's slots. */
 export interface StatePiece {
@@ -34,7 +23,7 @@ export interface StatePiece {
 }
 
 /** What a trainer's updater trains. `lookups` are those of the slice that ran last, in the same order for each. */
-export interface Step extends Trainable {
+export interface TrainableStep extends Trainable {
   readonly lookups: readonly TableLookup[];
 }
 
@@ -57,18 +46,6 @@ export abstract class ParameterUpdater {
   /** Reads part of a vector, between batches. */
   abstract read(vector: string, span: Span): Promise<Float32Array>;
 }
-
-/** How trainers reach one another. */
-export interface ProcessGroup {
-  /** Returns the sums of a list of numbers from every trainer. All must make the same calls, after the same steps. */
-  allReduce(terms: readonly number[]): Promise<number[]>;
-  /** Sends at most a piece of values, for the destination's next `recv`. */
-  send(destination: number, values: Float32Array): Promise<unknown>;
-  recv(source: number, count: number): Promise<Float32Array>;
-}
-
-/** Resolves when all trainers have called it. */
-export const barrier = (group: ProcessGroup): Promise<unknown> => group.allReduce([0]);
 
 /** A vector with one value for each of the layout's. */
 export interface Vector {

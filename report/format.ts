@@ -2,8 +2,6 @@
 
 import { formatCount } from "../util/index.js";
 
-export const formatPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
-
 export function formatValue(value: number): string {
   const rounded = Number(value.toPrecision(4));
   const size = Math.abs(rounded);

@@ -1,8 +1,9 @@
 // A report's pictures of a classifier: its confusion matrix, with a row for each actual class, and its ROC curve.
 
+import { formatPercent } from "../util/index.js";
 import { drawChart, roundAxis } from "./chart.js";
 import type { Classification } from "./classification.js";
-import { formatPercent, formatValue, formatWeight, shorten } from "./format.js";
+import { formatValue, formatWeight, shorten } from "./format.js";
 import { card, type Markup, markup, svg } from "./markup.js";
 
 /** With more classes, the matrix takes the page's whole width, and its cells are too small for numbers. */

@@ -1,7 +1,7 @@
 // A report's picture of where trainer 0's time went.
 
-import { type Phase, plural } from "../util/index.js";
-import { formatDuration, formatPercent } from "./format.js";
+import { formatPercent, type Phase, plural } from "../util/index.js";
+import { formatDuration } from "./format.js";
 import { card, type Markup, markup } from "./markup.js";
 import type { ReportSnapshot } from "./snapshot.js";
 

@@ -1,11 +1,11 @@
 // Calls of a .proto service, in typed messages, over any transport.
 
 import type { MethodDefinition } from "@grpc/proto-loader";
-import { asBytes } from "../util/index.js";
+import { asBytes, Deferred } from "../util/index.js";
 import type { Address } from "./address.js";
 import { keepMessage } from "./message-pool.js";
 import type { RawCall } from "./raw-call.js";
-import { Code, PreconditionError } from "./status.js";
+import { Code, PreconditionError, StatusError } from "./status.js";
 import type { Transport } from "./transport.js";
 
 /** One side of a call. A message's bytes are valid until the next `read`. */
@@ -60,11 +60,11 @@ export class Stream<Sent, Received> {
     return this.rawCall.write(serializeParts(message, this.serialize));
   }
 
-  /** The bytes of a message that `isKept` stay valid for ever. */
-  async read(isKept = false): Promise<Received | undefined> {
+  /** With `copies`, the message's bytes stay valid for ever. */
+  async read({ copies = false } = {}): Promise<Received | undefined> {
     const bytes = await this.rawCall.read();
     try {
-      return bytes && this.deserialize(asBytes(isKept ? keepMessage(bytes) : bytes));
+      return bytes && this.deserialize(asBytes(copies ? keepMessage(bytes) : bytes));
     } catch (error) {
       throw new PreconditionError(`a message is malformed: ${(error as Error).message}`);
     }
@@ -79,28 +79,34 @@ export function openStream<Request, Reply>(
   return new Stream(transport.call(address, path), requestSerialize, responseDeserialize);
 }
 
-/** Runs `exchange`, and cancels its call after that or after `seconds`. */
-async function withDeadline<T>(rawCall: RawCall, seconds: number, exchange: () => Promise<T>): Promise<T> {
+/** Runs `exchange` for at most `seconds`, and then cancels its call. */
+function withDeadline<T>(rawCall: RawCall, seconds: number, exchange: () => Promise<T>): Promise<T> {
+  const result = new Deferred<T>();
   // The timer must not keep the process alive, since a call's requests never end if its step has failed.
-  const timer = setTimeout(() => rawCall.cancel({ code: Code.DEADLINE_EXCEEDED, details: "" }), seconds * 1000).unref();
-  try {
-    return await exchange();
-  } finally {
+  const timer = setTimeout(() => result.reject(new StatusError(Code.DEADLINE_EXCEEDED, "")), seconds * 1000).unref();
+  exchange().then(result.resolve, result.reject);
+  return result.promise.finally(() => {
     clearTimeout(timer);
     rawCall.cancel();
-  }
+  });
 }
 
-/** Makes a whole call within `seconds`: sends all of `requests`, and then gives each reply to `receive`. */
+/** Gets each reply. If it is a promise, the replies wait for it, and flow control holds the server back. */
+export type Receiver<Reply> = ((reply: Reply) => void) | Promise<(reply: Reply) => void>;
+
+/** Makes a whole call within `seconds`: sends all of `requests`, and then gives the replies to `receiver`. */
 export function runCall<Request, Reply>(
   stream: Stream<Request, Reply>,
   seconds: number,
   requests: Iterable<Request> | AsyncIterable<Request>,
-  receive: (reply: Reply) => void,
+  receiver: Receiver<Reply>,
 ): Promise<void> {
-  return withDeadline(stream.rawCall, seconds, async () => {
+  const send = async (): Promise<void> => {
     for await (const request of requests) await stream.write(request);
     stream.rawCall.end();
+  };
+  return withDeadline(stream.rawCall, seconds, async () => {
+    const [receive] = await Promise.all([receiver, send()]);
     for (let reply; (reply = await stream.read());) receive(reply);
   });
 }
@@ -114,7 +120,7 @@ export function unaryCall<Request, Reply>(
   return withDeadline(stream.rawCall, seconds, async () => {
     void stream.write(request);
     stream.rawCall.end();
-    const reply = await stream.read(true);
+    const reply = await stream.read({ copies: true });
     // This waits for the status.
     await stream.read();
     return reply!;

@@ -5,6 +5,7 @@ export {
   type Method,
   openStream,
   readRequest,
+  type Receiver,
   runCall,
   Stream,
   unary,

@@ -1,38 +1,32 @@
-// The memory of messages. A large one lies in shared memory that is reused: any thread can read it, and it costs no page faults.
+// The memory of messages. A large one lies in shared memory, which any thread can read. That is always reused, since
+// shared memory that is dropped stays until every thread that has seen it has collected its garbage.
 
-import { copyInto, isShared } from "../util/index.js";
+import { ArrayPool, copyInto, isShared } from "../util/index.js";
 
-/** A piece of a tensor, and its message's other fields. */
-const BUFFER_BYTES = (1 << 20) + (1 << 12);
 const MIN_POOLED_BYTES = 1 << 14;
-const MAX_FREE_BUFFERS = 64;
 const ALIGNMENT = 64;
 
-const free: SharedArrayBuffer[] = [];
+const pool = new ArrayPool();
 
 /** A message ends on an aligned address, so a tensor that is its last field can be viewed in place. */
-function atEndOf(length: number, allocate: (bytes: number) => ArrayBufferLike): Uint8Array {
+function allocate(length: number, isPooled: boolean): Uint8Array {
   const bytes = Math.ceil(length / ALIGNMENT) * ALIGNMENT;
-  return new Uint8Array(allocate(bytes), bytes - length, length);
+  const { buffer } = isPooled ? pool.take(Uint32Array, bytes / 4) : Buffer.allocUnsafeSlow(bytes);
+  return new Uint8Array(buffer, bytes - length, length);
 }
-
-const allocatePrivate = (bytes: number): ArrayBufferLike => Buffer.allocUnsafeSlow(bytes).buffer;
 
 /** The contents are whatever the last user left. */
-export function allocateMessage(length: number): Uint8Array {
-  if (length < MIN_POOLED_BYTES || length > BUFFER_BYTES) return atEndOf(length, allocatePrivate);
-  return atEndOf(length, () => free.pop() ?? new SharedArrayBuffer(BUFFER_BYTES));
-}
+export const allocateMessage = (length: number): Uint8Array => allocate(length, length >= MIN_POOLED_BYTES);
 
 /** Only the thread that has allocated a message may release it. */
 export function releaseMessage(message: Uint8Array): void {
-  if (isShared(message) && free.length < MAX_FREE_BUFFERS) free.push(message.buffer as SharedArrayBuffer);
+  if (isShared(message)) pool.give(message);
 }
 
 /** Returns a message's bytes in memory that is not reused. */
 export function keepMessage(message: Uint8Array): Uint8Array {
   if (!isShared(message)) return message;
-  const copy = atEndOf(message.length, allocatePrivate);
+  const copy = allocate(message.length, false);
   copyInto(copy, message);
   return copy;
 }

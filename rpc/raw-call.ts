@@ -18,6 +18,6 @@ export interface RawCall {
   read(): Promise<Uint8Array | undefined>;
   /** Ends this side's messages. A server gives its status. */
   end(status?: Status): void;
-  /** Has no effect on a call that is over. */
-  cancel(status?: Status): void;
+  /** Has no effect on a call that is over. A write that the socket has taken still ends in its own time. */
+  cancel(): void;
 }

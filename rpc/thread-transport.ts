@@ -1,7 +1,7 @@
 // A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Large messages cross
 // in shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
 
-import { copyInto, FailureSignal, inBackground, isShared, WorkerClient } from "../util/index.js";
+import { copyInto, FailureSignal, inBackground, isShared, sharedArray, WorkerClient } from "../util/index.js";
 import type { Address } from "./address.js";
 import type { ListenerOptions } from "./listener.js";
 import { allocateMessage, releaseMessage } from "./message-pool.js";
@@ -17,8 +17,8 @@ export type Command =
   | { readonly kind: "listen"; readonly options: ListenerOptions }
   | { readonly kind: "call"; readonly id: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write"; readonly id: number; readonly parts: readonly Uint8Array[] }
-  | { readonly kind: "read"; readonly id: number }
-  | { readonly kind: "end" | "cancel"; readonly id: number; readonly status?: Status };
+  | { readonly kind: "read" | "cancel"; readonly id: number }
+  | { readonly kind: "end"; readonly id: number; readonly status?: Status };
 
 export type Accepted = { readonly id: number; readonly path: string };
 
@@ -49,7 +49,7 @@ export class ThreadTransport implements Transport {
 
   constructor({ sendsInPlace = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { sendsInPlace?: boolean } = {}) {
     this.sendsInPlace = sendsInPlace;
-    const heartbeats = new Int32Array(new SharedArrayBuffer(4));
+    const heartbeats = sharedArray(Int32Array, 1);
     const module = new URL("./transport-worker.js", import.meta.url);
     this.worker = new WorkerClient(module, "a network thread", { ...options, heartbeats });
     // This is never answered, so the worker keeps the process alive until it exits, as a socket on this thread would.
@@ -94,7 +94,7 @@ class ThreadCall implements RawCall {
   #sent?: Promise<unknown>;
   #prefetched?: Promise<Uint8Array | undefined>;
   /** Set once the worker may reuse the memory of the call's messages. */
-  #finalStatus?: Status;
+  #isOver = false;
 
   constructor(
     private readonly transport: ThreadTransport,
@@ -123,7 +123,7 @@ class ThreadCall implements RawCall {
 
   async read(): Promise<Uint8Array | undefined> {
     const message = await (this.#prefetched ?? this.#fetch());
-    if (this.#finalStatus) throw new StatusError(this.#finalStatus.code, this.#finalStatus.details);
+    if (this.#isOver) throw new StatusError(CANCELLED.code, CANCELLED.details);
     if (message) this.#prefetched = inBackground(this.#fetch());
     return message;
   }
@@ -131,12 +131,12 @@ class ThreadCall implements RawCall {
   end(status?: Status): void {
     void this.transport.worker.call({ kind: "end", id: this.id, status });
     // A call is over once its server has ended it.
-    if (this.id < 0) this.#finalStatus ??= CANCELLED;
+    if (this.id < 0) this.#isOver = true;
   }
 
-  cancel(status = CANCELLED): void {
-    void this.transport.worker.call({ kind: "cancel", id: this.id, status });
-    this.#finalStatus ??= status;
+  cancel(): void {
+    void this.transport.worker.call({ kind: "cancel", id: this.id });
+    this.#isOver = true;
   }
 
   #fetch(): Promise<Uint8Array | undefined> {

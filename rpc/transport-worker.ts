@@ -45,7 +45,7 @@ serveCalls((command: Command): unknown => {
   if (command.kind === "read") return call?.read(1);
   if (command.kind === "write") return call?.write(command.parts);
   if (command.kind === "end") call?.end(command.status);
-  if (command.kind === "cancel") call?.cancel(command.status);
+  if (command.kind === "cancel") call?.cancel();
   if (command.kind === "cancel" || (command.kind === "end" && command.id < 0)) calls.delete(command.id);
   return undefined;
 });

@@ -11,7 +11,7 @@ import {
   type Scaling,
   scalingOf,
   scoredIds,
-  wordsOf,
+  rowValuesOf,
 } from "../gradientmachine/index.js";
 
 export interface Baseline {
@@ -38,7 +38,7 @@ export async function computeBaseline(
     spec.type === "dense" && !isMask
       ? new MeanBaseline(product(spec.shape), spec.divideBy === 1 ? scalingOf(spec) : undefined)
       : new MajorityBaseline();
-  const badRows = new BadRows("maxBadRows" in job.data ? job.data.maxBadRows : 0);
+  const badRows = BadRows.allowedBy(job.data);
   for await (const { values, count } of readRows(job, encoding, files, { inputs, badRows })) {
     for (let row = 0; row < count; row++) {
       const weight = rowWeight === undefined ? 1 : (values[rowWeight] as Values)[row];
@@ -53,7 +53,7 @@ export async function computeBaseline(
 
 /** A row's label, which for a sequence is all its tokens. */
 function rowIn(input: Values | Sequences, row: number, rows: number): Values {
-  if ("starts" in input) return wordsOf(input, row);
+  if ("starts" in input) return rowValuesOf(input, row);
   const width = input.length / rows;
   return input.subarray(row * width, (row + 1) * width);
 }

@@ -144,7 +144,7 @@ export class PrefetchingLoader extends SliceLoader {
   /** Prefetches the next slice's table rows while this slice runs. They overwrite this slice's only after it has run. */
   override async runSlice(run: () => Promise<void>): Promise<void> {
     if (!this.tables.prefetch) return run();
-    const hasRun = new Deferred<void>();
+    const unused = new Deferred<void>();
     const { pass, plateaus } = this.#position;
     const pull = async (next?: PreparedSlice): Promise<boolean> => {
       if (!next) return false;
@@ -152,14 +152,14 @@ export class PrefetchingLoader extends SliceLoader {
       // Rows are read with the decay that they have missed, at a rate that the coming validation may lower.
       if (position.pass > pass && plateauPatienceOf(this.replica.job)) return false;
       const clock = { ...position, plateaus };
-      await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, clock, hasRun.promise)));
+      await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, clock, unused.promise)));
       return true;
     };
     this.#pulled = inBackground(this.#queue[1].then(pull));
     // The requests go out before the CPU's kernels take this thread.
     await setImmediate();
-    hasRun.resolve(run());
-    await hasRun.promise;
+    unused.resolve(run());
+    await unused.promise;
   }
 
   override async settle(): Promise<void> {

@@ -23,7 +23,7 @@ export class ArrayPool {
     return copy;
   }
 
-  give(...arrays: readonly Words[]): void {
+  give(...arrays: readonly ArrayBufferView[]): void {
     for (const { buffer } of arrays) appendTo(this.#free, buffer.byteLength, buffer as SharedArrayBuffer);
   }
 

@@ -5,6 +5,8 @@ export const formatCount = (count: number): string => String(Math.round(count)).
 export const plural = (count: number, noun: string, nouns = `${noun}s`): string =>
   `${formatCount(count)} ${count === 1 ? noun : nouns}`;
 
+export const formatPercent = (share: number): string => `${(100 * share).toFixed(1)}%`;
+
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 /** In the largest binary unit that gives at least 1, to one decimal. */

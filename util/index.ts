@@ -12,9 +12,19 @@ export {
 } from "./async.js";
 export { bf16ToNumber, numberToBf16 } from "./bfloat16.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
-export { formatBytes, formatCount, formatList, formatRanks, formatShape, plural, typeName } from "./format.js";
+export {
+  formatBytes,
+  formatCount,
+  formatList,
+  formatPercent,
+  formatRanks,
+  formatShape,
+  plural,
+  typeName,
+} from "./format.js";
+export { copyItem, gatherByIndex, scatterByIndex } from "./gather.js";
 export { isMapping } from "./mapping.js";
-export { allFinite, asBytes, asFloats, asWords, copyInto, isShared, joinArrays } from "./memory.js";
+export { allFinite, asBytes, asFloats, asWords, copyInto, isShared, joinArrays, sharedArray } from "./memory.js";
 export { appendTo } from "./multimap.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";

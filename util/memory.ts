@@ -11,6 +11,12 @@ export const asFloats = (values: ArrayBufferView): Float32Array =>
 
 export const isShared = (values: ArrayBufferView): boolean => values.buffer instanceof SharedArrayBuffer;
 
+/** Zeros, which other threads can be given without a copy. */
+export const sharedArray = <T>(
+  Type: { new (buffer: SharedArrayBuffer): T; BYTES_PER_ELEMENT: number },
+  length: number,
+): T => new Type(new SharedArrayBuffer(length * Type.BYTES_PER_ELEMENT));
+
 /** Returns the offset after the copy. On shared memory `into.set` takes twice as long, and goes bytewise unless the two are aligned alike. */
 export function copyInto(into: Uint8Array, bytes: Uint8Array, at = 0): number {
   if (bytes.length > 0) Buffer.prototype.fill.call(into, bytes, at, at + bytes.length);

@@ -3,7 +3,7 @@
 import { type TensorReader, UsageError } from "../../files/index.js";
 import { isAdapterTensor, isWithin, type Network, type TensorSpec } from "../../gradientmachine/index.js";
 import { type Job, listFaults } from "../../job/index.js";
-import { allFinite, formatList, formatShape } from "../../util/index.js";
+import { allFinite, appendTo, formatList, formatShape } from "../../util/index.js";
 import { type Conversion, fromStored, storedParts } from "./conversion.js";
 import type { NameMap } from "./name-map.js";
 import { expectedShape, isHashed, tensorName } from "./specs.js";
@@ -119,7 +119,7 @@ function findCompanions({ tensors, metadata }: TensorReader): Map<string, string
   for (const name of tensors.keys()) {
     if (!("scull.version" in metadata) && !name.endsWith(".keys")) continue;
     const owner = Array.from(name.matchAll(/\./g), ({ index }) => name.slice(0, index)).find((one) => tensors.has(one));
-    if (owner !== undefined) companions.set(owner, [...(companions.get(owner) ?? []), name]);
+    if (owner !== undefined) appendTo(companions, owner, name);
   }
   return companions;
 }

@@ -3,7 +3,7 @@
 
 import { totalmem } from "node:os";
 import { UsageError } from "../../files/index.js";
-import { formatBytes } from "../../util/index.js";
+import { appendTo, formatBytes } from "../../util/index.js";
 import { roundUp } from "../arithmetic.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength } from "./expression.js";
@@ -73,7 +73,7 @@ export class MemoryPlan<Allocation> {
         (users.get(allocation) ?? []).every(({ first, last }) => last < lifetime.first || lifetime.last < first);
       const allocation = await this.#bestFit(buffer, isFree);
       placed.set(buffer, allocation);
-      users.set(allocation, [...(users.get(allocation) ?? []), lifetime]);
+      appendTo(users, allocation, lifetime);
     }
     return (buffer) => placed.get(buffer)!;
   }

@@ -1,6 +1,7 @@
 // Trades a little time for memory. A large temporary that would lie idle while memory is fullest, such as a padded or
 // rounded copy that forward leaves for backward, is dropped, and made again from buffers that are kept anyway.
 
+import { appendTo } from "../../util/index.js";
 import { Index } from "../graph/indexing.js";
 import { Variable } from "../graph/tensor.js";
 import { type Buffer, byteLength, type Expression, load, partsOf, replaceParts, substitute } from "./expression.js";
@@ -59,7 +60,7 @@ export function recomputeIdle(kernels: readonly Kernel[], target: Target): Kerne
 function usesOf(kernels: readonly Kernel[]): Uses {
   const uses = new Map<Buffer, number[]>();
   for (const [place, kernel] of kernels.entries())
-    for (const buffer of buffersOf(kernel)) uses.set(buffer, [...(uses.get(buffer) ?? []), place]);
+    for (const buffer of buffersOf(kernel)) appendTo(uses, buffer, place);
   return uses;
 }
 

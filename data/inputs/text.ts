@@ -2,6 +2,7 @@
 
 import { z } from "zod";
 import { UsageError } from "../../files/index.js";
+import { formatPercent } from "../../util/index.js";
 import { type Cell, CellError, describe, mapItems, type Row, textIn } from "../cells/cell.js";
 import { columnField, savedColumnsSchema } from "../cells/columns.js";
 import { parseLiteral } from "../cells/literals.js";
@@ -161,7 +162,7 @@ function createEncoder(binding: Binding<Options>, encoding: Encoding): Encoder {
     },
     report(role) {
       const size = `${name}: a vocabulary of ${idOf.size} ${unit}, and one id for all others`;
-      const share = `${unknown} of ${total} ${unit} (${((100 * unknown) / total).toFixed(1)}%) are unknown`;
+      const share = `${unknown} of ${total} ${unit} (${formatPercent(unknown / total)}) are unknown`;
       return [
         ...(role === "train" ? [size] : []),
         ...(role === "test" || role === "validation" || unknown > 0

@@ -2,8 +2,7 @@
 
 import { type DeviceChoice, openDevice, sumOf } from "../../compute/index.js";
 import { UsageError } from "../../files/index.js";
-import { SerialQueue, undoOnFailure } from "../../util/index.js";
-import { gatherByIndex } from "../gather.js";
+import { gatherByIndex, SerialQueue, undoOnFailure } from "../../util/index.js";
 import { longsOf, wordsOf } from "../keys.js";
 import { checkArray, checkType } from "./arguments.js";
 import { GrowingTable } from "./growing-table.js";

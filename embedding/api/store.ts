@@ -1,8 +1,8 @@
 // What lies behind a `HashTable`: one table or two tiers, with calls that take host arrays and must not overlap.
 // Keys and scores are pairs of words, as in keys.ts.
 
+import { gatherByIndex } from "../../util/index.js";
 import type { Overflow, Scoring } from "../backend.js";
-import { gatherByIndex } from "../gather.js";
 import { DistinctKeys } from "../keys.js";
 
 export interface Items {

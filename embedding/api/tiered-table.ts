@@ -1,7 +1,7 @@
 // Two tables as one. The cold tier takes what the hot one evicts or refuses, and a key is in only one of them.
 
+import { gatherByIndex } from "../../util/index.js";
 import { isCount, type Overflow } from "../backend.js";
-import { gatherByIndex } from "../gather.js";
 import { DistinctKeys, longsOf } from "../keys.js";
 import { countOf, GIVEN_SCORES, indicesWhere, lastCopies, pickItems } from "./store.js";
 import type { FindResult, FullItems, Items, KeyValueStore, ScoreRule } from "./store.js";

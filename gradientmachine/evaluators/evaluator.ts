@@ -3,6 +3,7 @@
 
 import { z } from "zod";
 import { sumOf, type Tensor } from "../../compute/index.js";
+import { appendTo } from "../../util/index.js";
 import type { CostOutput } from "../costs/index.js";
 import { createSchema, type Declaration, type Parsed, type Schema } from "../declaration.js";
 import type { Scaling } from "../scaling.js";
@@ -110,7 +111,7 @@ export function rowsOf({ values, starts, width }: Column): Float32Array[] {
 /** The rows that share each key. */
 export function membersOf(keys: readonly number[]): Uint32Array[] {
   const members = new Map<number, number[]>();
-  for (const [row, key] of keys.entries()) if (!members.get(key)?.push(row)) members.set(key, [row]);
+  for (const [row, key] of keys.entries()) appendTo(members, key, row);
   return Array.from(members.values(), (rows) => Uint32Array.from(rows));
 }
 

@@ -114,11 +114,7 @@ export class Retriever {
   #tower(layer: string, rows: number): ForwardStep {
     const { machine } = this;
     const forward = machine.forward(rows, [layer], (graph) => [graph.value(layer)]);
-    return async (...call) => {
-      const { unknown } = machine;
-      machine.unknown = new Map();
-      return forward(...call).finally(() => (machine.unknown = unknown));
-    };
+    return (...call) => machine.withoutCountingUnknown(() => forward(...call));
   }
 }
 

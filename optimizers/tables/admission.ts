@@ -5,7 +5,8 @@
 // admitted again. A file that lacks those two has them as zeros.
 
 import { range } from "../../compute/index.js";
-import { gatherByIndex, wordsOf } from "../../embedding/index.js";
+import { wordsOf } from "../../embedding/index.js";
+import { gatherByIndex } from "../../util/index.js";
 import type { SparseGradient } from "./gradient.js";
 import type { RowStore } from "./store.js";
 

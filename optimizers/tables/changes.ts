@@ -2,7 +2,7 @@
 // its gradient. Evicted and expired keys are found later, by comparing each slot with what it held before.
 
 import { ceilDiv } from "../../compute/index.js";
-import { gatherByIndex } from "../../embedding/index.js";
+import { gatherByIndex } from "../../util/index.js";
 import { KeyFilter } from "./key-filter.js";
 import { idOf } from "./sharding.js";
 import type { RowStore, Slots } from "./store.js";

@@ -2,8 +2,8 @@
 // caller's arrays. A key's slot is found once for its pull and its gradient.
 
 import * as t from "../../compute/index.js";
-import { type CpuKeyIndex, gatherByIndex, NO_SLOT, NONE } from "../../embedding/index.js";
-import { ArrayPool, asWords, joinArrays } from "../../util/index.js";
+import { type CpuKeyIndex, NO_SLOT, NONE } from "../../embedding/index.js";
+import { ArrayPool, asWords, gatherByIndex, joinArrays } from "../../util/index.js";
 import type { RowFormulas, RowVectors } from "./formulas.js";
 import type { SparseGradient } from "./gradient.js";
 import { type RowRead, type TableKernels, type TableLookup, type TableTime, scoresOfCounts } from "./kernels.js";

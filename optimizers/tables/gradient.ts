@@ -1,7 +1,7 @@
 // A table's gradient on the host, in forms that no split among trainers or servers changes by a bit.
 
-import { type DistinctKeys, gatherByIndex } from "../../embedding/index.js";
-import { joinArrays } from "../../util/index.js";
+import { type DistinctKeys } from "../../embedding/index.js";
+import { gatherByIndex, joinArrays } from "../../util/index.js";
 
 export interface SparseGradient {
   /** Distinct keys, of two words each. */

@@ -2,7 +2,7 @@
 // no row starts with none.
 
 import * as t from "../../compute/index.js";
-import { gatherByIndex } from "../../embedding/index.js";
+import { gatherByIndex } from "../../util/index.js";
 import type { OptimizerOptions } from "../options.js";
 import type { Clock } from "../schedules.js";
 import { Admission } from "./admission.js";

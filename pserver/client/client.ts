@@ -23,7 +23,7 @@ import {
 } from "../../util/index.js";
 import { isRecoverable } from "../errors.js";
 import { decodeSharedPlan, encodePlan, type ServerPlan, type SharedPlan } from "../plan.js";
-import type { ProcessGroup } from "../updater.js";
+import type { ProcessGroup } from "../process-group.js";
 import { Connection } from "./connection.js";
 
 /** What the servers tell trainer 0 of the job's other processes. */

@@ -11,7 +11,7 @@ import type {
   SentMembershipRequest,
 } from "../../proto/index.js";
 import { errorFrom, formatAddress, openStream, runCall, unaryCall } from "../../rpc/index.js";
-import type { Address, Method, Stream, Transport } from "../../rpc/index.js";
+import type { Address, Method, Receiver, Stream, Transport } from "../../rpc/index.js";
 import { Deferred, type FailureSignal, formatRanks, type Phase, type Phases } from "../../util/index.js";
 
 export type Name = keyof ParameterServerDefinition;
@@ -91,16 +91,16 @@ export class Connection {
 
   /**
    * Makes a streaming call of about `bytes`, which may take as long as some number of the job's `timeouts`. A request's shared memory must
-   * not change until it ends. A reply's bytes are valid until `receive` returns.
+   * not change until it ends. A reply's bytes are valid until the receiver returns.
    */
   stream<N extends Name>(
     name: N,
     requests: Requests<N>,
-    receive: (reply: Reply<N>) => void = () => {},
+    receiver: Receiver<Reply<N>> = () => {},
     { bytes = 0, timeouts = 1 } = {},
   ): Promise<void> {
     const seconds = timeouts * this.timeoutSeconds + GRACE_SECONDS;
-    return this.#run(name, bytes, (stream) => runCall(stream, seconds, requests, receive));
+    return this.#run(name, bytes, (stream) => runCall(stream, seconds, requests, receiver));
   }
 
   requestStop(): void {

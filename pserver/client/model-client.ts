@@ -17,7 +17,7 @@ import {
   ThreadTransport,
   unaryCall,
 } from "../../rpc/index.js";
-import type { Method, Status, Stream, Transport } from "../../rpc/index.js";
+import type { Method, Receiver, Status, Stream, Transport } from "../../rpc/index.js";
 import { FailureSignal, inBackground, undoOnFailure, withTimeout } from "../../util/index.js";
 import type { Name, Reply, Request, Requests, ServerCalls } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
@@ -58,8 +58,8 @@ class ModelConnection implements ServerCalls {
     return this.#run(name, (stream) => unaryCall(stream, CALL_SECONDS, { header: this.header, ...request }));
   }
 
-  stream<N extends Name>(name: N, requests: Requests<N>, receive: (reply: Reply<N>) => void = () => {}): Promise<void> {
-    return this.#run(name, (stream) => runCall(stream, CALL_SECONDS, requests, receive));
+  stream<N extends Name>(name: N, requests: Requests<N>, receiver: Receiver<Reply<N>> = () => {}): Promise<void> {
+    return this.#run(name, (stream) => runCall(stream, CALL_SECONDS, requests, receiver));
   }
 
   async #run<N extends Name, Result>(

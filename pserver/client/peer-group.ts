@@ -3,7 +3,7 @@
 import { allGatherNumbers, exchange, type PeerMesh, type Peers } from "../../collective/index.js";
 import { range } from "../../compute/index.js";
 import { asBytes, type Phases } from "../../util/index.js";
-import type { ProcessGroup } from "../updater.js";
+import type { ProcessGroup } from "../process-group.js";
 
 /** Some JSON, and arrays, which arrive as their bytes. */
 export interface Message<Metadata, Bytes = Uint8Array> {

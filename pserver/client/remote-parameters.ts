@@ -15,7 +15,8 @@ import { PIECE_SIZE, toFloats } from "../../rpc/index.js";
 import { asBytes, Deferred, inBackground, joinArrays } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import { type OrderedGradient, gradientLookups } from "../table-gradients.js";
-import type { StatePiece, Step, StepAction } from "../updater.js";
+import type { StepAction } from "../process-group.js";
+import type { StatePiece, TrainableStep } from "../updater.js";
 import { Wire, type WireType } from "../wire.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
@@ -130,7 +131,7 @@ export class RemoteParameters {
   }
 
   /** Pushes the tables' gradients that a slice has just left on the device. */
-  pushLookups(step: Step, slice: number): Promise<unknown> {
+  pushLookups(step: TrainableStep, slice: number): Promise<unknown> {
     return Promise.all(
       gradientLookups(step, slice).map(({ lookup, sumOrder }) => this.tables.pushLookup(lookup, sumOrder)),
     );

@@ -2,7 +2,7 @@
 // and the device all work at once.
 
 import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
-import { type Entries, gatherByIndex, scatterByIndex } from "../../embedding/index.js";
+import { type Entries } from "../../embedding/index.js";
 import { ownersOf, piecesOf, subarrayOf, widthOf } from "../../optimizers/index.js";
 import type {
   Clock,
@@ -13,9 +13,9 @@ import type {
   StoreShape,
   TableLookup,
 } from "../../optimizers/index.js";
-import type { PullRowsReply, RequestHeader, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
+import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
 import { toFloats, toWords } from "../../rpc/index.js";
-import { asBytes, Deferred } from "../../util/index.js";
+import { asBytes, Deferred, gatherByIndex, inBackground, scatterByIndex } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, widthOfWire, type WireType } from "../wire.js";
@@ -30,6 +30,9 @@ const PIECES_IN_READ = 2;
 interface Run extends Span {
   readonly server: ServerCalls;
 }
+
+/** Gets each reply with the index of its first key, or of the key that its `indices` count from. */
+type RowReceiver = (first: number, reply: PullRowsReply) => void;
 
 /** The rows of each call, in whole pieces, when a run is shared among the server's lanes. */
 const rowsInCall = ({ lanes }: ServerCalls, { size }: Span, pieceRows: number): number =>
@@ -171,6 +174,7 @@ export class RemoteTables implements Tables {
     return this.#transfers.get(lookup.rows)!;
   }
 
+  /** Another pull may be filling the lookup's rows until they are `unused`, so the upload begins only then. */
   async #pullLookup(
     lookup: TableLookup,
     request: SentPullRowsRequest,
@@ -178,41 +182,40 @@ export class RemoteTables implements Tables {
   ): Promise<void> {
     const { table: store, keys, rows } = lookup;
     const wire = request.training ? this.wire : "f32";
-    const upload = await this.#transferOf(lookup, wire).upload(keys.length / 2, request.isEarly ?? false);
-    const receive = (first: number, reply: PullRowsReply): void => {
+    const begun = Promise.resolve(unused).then(() =>
+      this.#transferOf(lookup, wire).upload(keys.length / 2, request.isEarly ?? false),
+    );
+    const receiver = begun.then((upload): RowReceiver => (first, reply) => {
       if (reply.indices.length > 0) upload.correct(first, toWords(reply.indices), reply.values);
       else upload.put(first, reply.values);
       found?.set(reply.found, first);
-    };
-    await this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), receive, unused);
+    });
+    const pulled = this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), receiver);
+    const [upload] = await Promise.all([begun, receiver, pulled]);
     await upload.finish();
   }
 
-  /** `receive` gets each reply with the index of its first key, or of the key that its `indices` count from. No reply is read until `ready`. */
+  /** No reply is read until there is a `receiver`. */
   #pull(
     request: SentPullRowsRequest & { store: string },
     keys: Uint32Array,
     rowBytes: number,
-    receive: (first: number, reply: PullRowsReply) => void,
-    ready?: Promise<void>,
+    receiver: RowReceiver | Promise<RowReceiver>,
   ): Promise<void> {
-    async function* requests(header: RequestHeader, part: Span): AsyncGenerator<SentPullRowsRequest> {
-      yield { header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) };
-      await ready;
-    }
     // These pieces match those of the push, so that the server reuses the slots that it has found.
     const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
     return this.#across(request.store, keys, ({ server, ...run }) => {
       const callRows = Math.min(rowsInCall(server, run, pieceRows), MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows));
-      const calls = Array.from(piecesOf(run, callRows), (part) =>
-        server.stream(
+      const calls = Array.from(piecesOf(run, callRows), (part) => {
+        const fromPart = (receive: RowReceiver) => (reply: PullRowsReply) => receive(part.offset + reply.first, reply);
+        return server.stream(
           "PullRows",
-          requests(server.header, part),
-          (reply) => receive(part.offset + reply.first, reply),
+          [{ header: server.header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) }],
+          inBackground(Promise.resolve(receiver).then(fromPart)),
           // An early pull lasts until the step is over, which takes a slice's computing, a push and a barrier.
           { bytes: part.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
-        ),
-      );
+        );
+      });
       return Promise.all(calls);
     });
   }

@@ -9,9 +9,9 @@ import {
   type ShaderDevice,
   Variable,
 } from "../../compute/index.js";
-import { NONE, scatterByIndex } from "../../embedding/index.js";
+import { NONE } from "../../embedding/index.js";
 import type { Span, TableLookup } from "../../optimizers/index.js";
-import { asFloats } from "../../util/index.js";
+import { asFloats, scatterByIndex, sharedArray } from "../../util/index.js";
 import { decodeRowsInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
 
 /** Takes the rows of one pull. They may be used once `finish` has resolved. */
@@ -31,8 +31,6 @@ export interface RowTransfer {
   upload(count: number, mayCorrect: boolean): Promise<Upload>;
   download(count: number): Promise<Download>;
 }
-
-const sharedBytes = (length: number): Uint8Array => new Uint8Array(new SharedArrayBuffer(length));
 
 class CpuRowTransfer implements RowTransfer {
   readonly #decoder: Wire;
@@ -61,9 +59,7 @@ class CpuRowTransfer implements RowTransfer {
   async download(): Promise<Download> {
     const gradient = asFloats(this.device.hostView(this.lookup.gradient!));
     const [, size] = this.lookup.rows.shape;
-    const encoded = (this.#encoded ??= new Uint16Array(
-      sharedBytes(this.wire === "f32" ? 0 : 2 * gradient.length).buffer,
-    ));
+    const encoded = (this.#encoded ??= sharedArray(Uint16Array, this.wire === "f32" ? 0 : gradient.length));
     return async ({ offset, size: count }) =>
       encodeRows(this.wire, gradient.subarray(offset * size, (offset + count) * size), encoded.subarray(offset * size));
   }
@@ -135,7 +131,10 @@ class GpuRowTransfer implements RowTransfer {
 
   async download(count: number): Promise<Download> {
     const { device, lookup } = this;
-    const host = (this.#hostGradient ??= sharedBytes(4 * ceilDiv(lookup.rows.shape[0] * this.#rowBytes, 4)));
+    const host = (this.#hostGradient ??= sharedArray(
+      Uint8Array,
+      4 * ceilDiv(lookup.rows.shape[0] * this.#rowBytes, 4),
+    ));
     const source = this.wire === "f32" ? lookup.gradient! : await this.#toBf16(count);
     return async ({ offset, size }) => {
       const [start, end] = [offset, offset + size].map((row) => row * this.#rowBytes);

@@ -1,7 +1,6 @@
 // Estimates the memory that a plan needs on one server, before any is allocated.
 
-import { totalmem } from "node:os";
-import type { Device } from "../../compute/index.js";
+import { type Device, hostMemoryBytes } from "../../compute/index.js";
 import { bytesOf, createRule, isQuasiNewton, slotsOf, stepRuleOf, storesOf } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
@@ -33,7 +32,7 @@ export type DeviceLimits = Pick<Device, "hostView" | "maxBufferBytes">;
 
 /** A GPU's memory cannot be queried, so there it is the allocation that fails, and names the parameter. */
 export function expectMemory({ dense, host, stores, total }: Footprint, device: DeviceLimits): void {
-  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const memory = hostMemoryBytes();
   const refuse = (what: string, bytes: number, holder: string, max: number): never => {
     throw new PreconditionError(
       `the plan needs ${formatBytes(bytes)} here for ${what}, but ${holder} has ${formatBytes(max)}; use more servers`,

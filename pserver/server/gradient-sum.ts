@@ -8,7 +8,7 @@ import type { TableGradients } from "../table-gradients.js";
 import { type Wire } from "../wire.js";
 
 /** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
-const EARLY_BYTES = 1 << 25;
+const MAX_OUT_OF_ORDER_BYTES = 1 << 25;
 
 export interface GradientPiece {
   readonly slice: number;
@@ -23,7 +23,7 @@ export interface GradientPiece {
 interface PartialSum {
   readonly sum: Float32Array;
   next: number;
-  readonly early: Map<number, Uint8Array>;
+  readonly outOfOrder: Map<number, Uint8Array>;
   advanced?: Deferred<void>;
 }
 
@@ -31,7 +31,7 @@ export class GradientSum {
   /** The pieces that the step is of. */
   fragment: Fragment = ALL_PIECES;
   readonly #pieces = new Map<number, PartialSum>();
-  #earlyBytes = 0;
+  #outOfOrderBytes = 0;
   #hasDense = false;
 
   /** The sum is made in `values` and `tables`, whatever they held. `waitFor` waits, with a timeout, for a missing slice. */
@@ -44,7 +44,7 @@ export class GradientSum {
     tables.clear();
     for (const { offset, size } of alignedPieces(plan.span)) {
       const start = offset - plan.span.offset;
-      this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, early: new Map() });
+      this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, outOfOrder: new Map() });
     }
   }
 
@@ -77,22 +77,22 @@ export class GradientSum {
     if (slice >= slices || partial?.sum.length !== values.length / wire.width)
       throw new PreconditionError(`slice ${slice} has no piece of ${values.length} bytes at ${offset} in this shard`);
     this.#hasDense = true;
-    while (slice > partial.next && this.#earlyBytes + values.length > EARLY_BYTES) {
+    while (slice > partial.next && this.#outOfOrderBytes + values.length > MAX_OUT_OF_ORDER_BYTES) {
       const startMs = performance.now();
       await this.waitFor((partial.advanced ??= new Deferred()).promise, partial.next);
       onWaited?.(performance.now() - startMs);
     }
-    if (slice < partial.next || partial.early.has(slice)) return;
+    if (slice < partial.next || partial.outOfOrder.has(slice)) return;
 
     const held = slice === partial.next ? values : asBytes(pool.take(Uint32Array, values.length / 4));
     if (held !== values) copyInto(held, values);
-    partial.early.set(slice, held);
-    this.#earlyBytes += values.length;
-    for (let next; (next = partial.early.get(partial.next)); partial.early.delete(partial.next++)) {
+    partial.outOfOrder.set(slice, held);
+    this.#outOfOrderBytes += values.length;
+    for (let next; (next = partial.outOfOrder.get(partial.next)); partial.outOfOrder.delete(partial.next++)) {
       if (partial.next === 0) wire.decodeInto(next, partial.sum);
       else addInto(partial.sum, wire.decode(next));
       if (next !== values) pool.give(asWords(next));
-      this.#earlyBytes -= next.length;
+      this.#outOfOrderBytes -= next.length;
       partial.advanced?.resolve();
       partial.advanced = undefined;
     }

@@ -4,7 +4,7 @@
 import { TERMS_IN_CALL } from "../../optimizers/index.js";
 import type { Fragment, ParameterServerDefinition } from "../../proto/index.js";
 import { MAX_MESSAGE_BYTES, PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
-import { stepActions } from "../updater.js";
+import { stepActions } from "../process-group.js";
 
 export type MethodName = keyof ParameterServerDefinition;
 type Request<Name extends MethodName> = ReturnType<ParameterServerDefinition[Name]["requestDeserialize"]>;

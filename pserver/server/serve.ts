@@ -26,7 +26,7 @@ export async function serve(
   const healthService = health("scull.v1.ParameterServer");
   const server = new Server(device, open, options, () => healthService.fail());
   const interceptor = new Interceptor();
-  const models = new ServedModels(device, open, server.giveUpTraining);
+  const models = new ServedModels(device, open, server.switchToServing);
   const steps = stepHandlers(server.withShard);
   const status = async (): Promise<ServerStatus> => ({ ...(await server.status(interceptor)), ...models.status });
   try {

@@ -62,7 +62,7 @@ export class Server {
   #isDeviceUsed = false;
   #failure?: Error;
   #isStopping = false;
-  /** Set by `giveUpTraining`, and resolves when the server is to end. */
+  /** Set by `switchToServing`, and resolves when the server is to end. */
   #withoutJob?: Deferred<void>;
   readonly #rendezvous = new Rendezvous({
     running: () => this.#running,
@@ -115,7 +115,7 @@ export class Server {
   };
 
   /** Stops waiting for trainers, and refuses them from now on. Throws if any has come. */
-  readonly giveUpTraining = (): void => {
+  readonly switchToServing = (): void => {
     if (this.#failure) throw this.#failure;
     if (this.#isStopping) throw new PeerLostError("a server is stopping");
     if (this.#last || this.#generations.size > 0 || this.#rendezvous.isBusy)

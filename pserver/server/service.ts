@@ -32,7 +32,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
     shardHandler(async (shard, request) => answer(await shard.tablesAt(request.header), request));
 
   /** A handler that takes a stream of requests, and then replies once. */
-  const intakeHandler =
+  const clientStreamHandler =
     <Request extends WithHeader>(take: (shard: Shard, request: Request) => Promise<void>): Handler<Request, object> =>
     async (call) => {
       for (;;) {
@@ -51,7 +51,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       offset,
       values: asBytes(await shard.read(header, vector, { offset, size })),
     })),
-    Push: intakeHandler((shard, request) => shard.push(request)),
+    Push: clientStreamHandler((shard, request) => shard.push(request)),
     FinishBatch: shardHandler(async (shard, request) => ({
       ...(await shard.finishBatch(request)),
       busyMs: performance.eventLoopUtilization().active,
@@ -64,7 +64,7 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       const request = await readRequest(call);
       await serve(request, (shard) => shard.pullRows(request, (reply) => call.write(reply)));
     },
-    PushRows: intakeHandler((shard, request) => shard.pushRows(request)),
+    PushRows: clientStreamHandler((shard, request) => shard.pushRows(request)),
     WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
     ListChanges: tableHandler((tables, request) => tables.listChanges(request)),

@@ -62,7 +62,7 @@ export class ShardWriter {
   /** Resolves when the next step may begin. `copyDense` reads the dense vectors into memory. */
   async begin({ tag, lock }: SaveShardRequest, step: number, copyDense: () => Promise<TensorSource[]>): Promise<void> {
     if (!(await this.canSave(lock))) throw new PreconditionError("this server cannot save to the run's folder");
-    await this.tables.inTurn(async () => {
+    await this.tables.runExclusive(async () => {
       if (this.#save?.reply.isDone === false) throw new PreconditionError("another save is under way");
       const dense = await copyDense();
       // Trainer 0 saves the frozen tables, once for the run.
@@ -107,7 +107,7 @@ export class ShardWriter {
     /** A GPU reads rows through the same buffers as pulls do, so a page takes its turn with those. */
     async function* readPages(snapshot: Snapshot): AsyncGenerator<Uint32Array> {
       const pages = snapshot.pages();
-      for (let page; !(page = await tables.inTurn(async () => pages.next())).done;) yield page.value;
+      for (let page; !(page = await tables.runExclusive(async () => pages.next())).done;) yield page.value;
     }
     // Only the log of the store being written shrinks, so steps would wait longest if anything large came first.
     const stores = snapshots

@@ -17,7 +17,7 @@ import type {
 import { PeerLostError, PIECE_SIZE, PreconditionError, toFloats } from "../../rpc/index.js";
 import { asBytes, Deferred, inBackground, SerialQueue } from "../../util/index.js";
 import { ALL_PIECES } from "../pieces.js";
-import { strongestAction } from "../updater.js";
+import { strongestAction } from "../process-group.js";
 import { Barrier } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import { Shard, type ShardContext } from "./shard.js";
@@ -28,7 +28,7 @@ import { SyncUpdater } from "./updaters.js";
 export class SyncShard extends Shard {
   /** Set once the step under way has its whole gradient. */
   #pendingStep?: { recoveryState?: RecoveryState };
-  /** Of the last step that has been applied. */
+  /** The recovery state and the norms of the last step that has been applied. */
   #last?: { recoveryState?: RecoveryState; squaredNorms: Uint8Array };
   /** The number of times that `#batchEnd` has been passed. */
   #sequence = 0;
@@ -175,11 +175,11 @@ export class SyncShard extends Shard {
     this.#last = { ...this.#pendingStep, squaredNorms };
     this.#pendingStep = undefined;
     const dense = new Deferred<void>();
-    const letWeightsOut = (): Promise<void> => {
+    const onDenseApplied = (): Promise<void> => {
       dense.resolve();
       return setImmediate();
     };
-    this.weightsReady = this.#optimizerQueue.run(() => this.updater.finishBatch(norms, letWeightsOut));
+    this.weightsReady = this.#optimizerQueue.run(() => this.updater.finishBatch(norms, onDenseApplied));
     this.#denseApplied = inBackground(Promise.race([dense.promise, this.weightsReady]));
     this.#applied.resolve(this.weightsReady);
     this.#applied = new Deferred();

@@ -1,7 +1,6 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
 import { setImmediate } from "node:timers/promises";
-import { gatherByIndex } from "../../embedding/index.js";
 import {
   type Clock,
   ownersOf,
@@ -22,7 +21,7 @@ import type {
   WriteRowsRequest,
 } from "../../proto/index.js";
 import { PreconditionError, toFloats, toWords } from "../../rpc/index.js";
-import { ArrayPool, asBytes, inBackground, joinArrays, SerialQueue } from "../../util/index.js";
+import { ArrayPool, asBytes, gatherByIndex, inBackground, joinArrays, SerialQueue } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
@@ -108,7 +107,7 @@ export class TableRequests {
     const store = this.#store(name);
     if (store.shape.capacity === undefined) throw new PreconditionError(`${name} is no hash table`);
     const keys = this.#keys(store, bytes, MAX_KEYS_IN_PULL);
-    await this.tables.inTurn(() => store.erase(keys));
+    await this.tables.runExclusive(() => store.erase(keys));
   }
 
   async list({ store: name, page }: ListRowsRequest): Promise<ListRowsReply> {
@@ -126,7 +125,8 @@ export class TableRequests {
       const { changed, removed } = await changes.take(page);
       return { changed: asBytes(changed), removed: asBytes(removed), isLast: page === changes.pages - 1 };
     };
-    if (this.#lastChanges?.sequence !== sequence) this.#lastChanges = { sequence, reply: this.tables.inTurn(take) };
+    if (this.#lastChanges?.sequence !== sequence)
+      this.#lastChanges = { sequence, reply: this.tables.runExclusive(take) };
     return this.#lastChanges.reply;
   }
 
@@ -156,7 +156,7 @@ export class TableRequests {
       // Earlier pieces go on their way, and other calls get their turn.
       if (sent.length > 0) await Promise.all([sent.at(-MAX_UNSENT_PIECES), setImmediate()]);
       const values = this.#pool.take(Float32Array, count * size);
-      const result = await tables.inTurn(() => read(values));
+      const result = await tables.runExclusive(() => read(values));
       // Rounding may overwrite the values that it has passed.
       const bytes = encodeRows(this.wire, values, new Uint16Array(values.buffer));
       sent.push(inBackground(sends.run(() => send({ ...reply, values: bytes })).then(() => this.#pool.give(values))));
@@ -180,7 +180,7 @@ export class TableRequests {
     await applied;
     const lists: Uint32Array[] = [];
     for (const [i, check] of checks.entries())
-      lists.push((await tables.inTurn(check)).map((at) => at + pieces[i].offset));
+      lists.push((await tables.runExclusive(check)).map((at) => at + pieces[i].offset));
     const changed = joinArrays(lists);
     for (const part of piecesOf({ offset: 0, size: changed.length }, rowsInPiece(size))) {
       const indices = changed.subarray(part.offset, part.offset + part.size);

@@ -4,7 +4,7 @@
 import type { ClaimRequest, Lag, SentTask } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
 import { Deferred, formatRanks } from "../../util/index.js";
-import { type StepAction, strongestAction } from "../updater.js";
+import { type StepAction, strongestAction } from "../process-group.js";
 import type { Wait } from "./barrier.js";
 
 interface Round {

@@ -1,7 +1,7 @@
 // Every trainer holds the whole optimizer, and gives it the sum of all gradients. Tables are on servers if there are any,
 // and otherwise each trainer has a copy.
 
-import { allGatherNumbers, fanOutFor, treeBroadcast } from "../../collective/index.js";
+import { fanOutFor, treeBroadcast } from "../../collective/index.js";
 import { ceilDiv, range } from "../../compute/index.js";
 import { HostView, ParameterLayout } from "../../optimizers/index.js";
 import { toFloats, toWords } from "../../rpc/index.js";
@@ -11,8 +11,9 @@ import type { PeerGroup } from "../client/peer-group.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { OrderedGradient } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
-import { stepActions, strongestAction } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, UpdaterSettings } from "../updater.js";
+import { oneHotAction, strongestAction, strongestCounted } from "../process-group.js";
+import type { StepAction } from "../process-group.js";
+import type { BatchClock, StatePiece, TrainableStep, UpdaterSettings } from "../updater.js";
 import { decodeRowsInto, encodeRows, widthOfWire, Wire } from "../wire.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { Reducer } from "./reducer.js";
@@ -29,7 +30,7 @@ export class AllReduceUpdater extends DeviceUpdater {
 
   static async create(
     group: PeerGroup,
-    step: Step,
+    step: TrainableStep,
     settings: UpdaterSettings,
     client?: ParameterClient,
   ): Promise<AllReduceUpdater> {
@@ -41,7 +42,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   }
 
   private constructor(
-    step: Step,
+    step: TrainableStep,
     optimizer: LocalOptimizer,
     private readonly group: PeerGroup,
     /** Where the tables are. */
@@ -128,10 +129,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   /** Gives every trainer all gradients of tables, and returns their common action. */
   async #shareRows(requested: StepAction): Promise<StepAction> {
     if (this.step.layout.tables.length === 0) {
-      const requests = await this.group.collective("waiting", "agree()", (peers) =>
-        allGatherNumbers(peers, [stepActions.indexOf(requested)]),
-      );
-      return stepActions[Math.max(...requests)];
+      return strongestCounted(await this.group.allReduce(oneHotAction(requested)));
     }
     const { wire } = this.settings;
     const messages = await this.group.allGatherObject("gradients", {

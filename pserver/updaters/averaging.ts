@@ -9,14 +9,8 @@ import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { outerSlotsOf } from "../outer-optimizer.js";
-import {
-  type BatchClock,
-  isLastBatch,
-  type StatePiece,
-  type Step,
-  type StepAction,
-  type UpdaterSettings,
-} from "../updater.js";
+import { type StepAction } from "../process-group.js";
+import { type BatchClock, isLastBatch, type StatePiece, type TrainableStep, type UpdaterSettings } from "../updater.js";
 import { pairsOf } from "./accumulator.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { type Exchange, FragmentExchange } from "./fragments.js";
@@ -40,7 +34,7 @@ export class AveragingUpdater extends DeviceUpdater {
   /** The centre moves `elasticity` of the way to the trainers' mean. Without it, all trainers meet at that mean. */
   static async create(
     client: ParameterClient,
-    step: Step,
+    step: TrainableStep,
     settings: UpdaterSettings,
     elasticity?: number,
   ): Promise<AveragingUpdater> {
@@ -67,7 +61,7 @@ export class AveragingUpdater extends DeviceUpdater {
   }
 
   private constructor(
-    step: Step,
+    step: TrainableStep,
     optimizer: LocalOptimizer,
     private readonly servers: RemoteParameters,
     private readonly programs: Programs,

@@ -7,14 +7,8 @@ import type { Phases } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
-import {
-  oneHotAction,
-  type SolverState,
-  type StatePiece,
-  type StepAction,
-  strongestCounted,
-  TrainerUpdater,
-} from "../updater.js";
+import { oneHotAction, type StepAction, strongestCounted } from "../process-group.js";
+import { type SolverState, type StatePiece, TrainerUpdater } from "../updater.js";
 
 /** The model as it lies on the device: its weight and then any bias. */
 export interface LinearModel {

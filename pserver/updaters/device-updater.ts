@@ -5,7 +5,7 @@ import { Optimizer, type Span, type TableSettings } from "../../optimizers/index
 import { TableGradients } from "../table-gradients.js";
 import { LocalTables } from "../tables.js";
 import { TrainerUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step } from "../updater.js";
+import type { BatchClock, StatePiece, TrainableStep } from "../updater.js";
 import { type Accumulator, compileAccumulator, pairsOf } from "./accumulator.js";
 
 export interface LocalOptimizer {
@@ -16,7 +16,7 @@ export interface LocalOptimizer {
 /** Compiles an optimizer for the sum of `slices` of the step's gradients, times `gradientScale`. */
 export async function compileLocalOptimizer(
   { optimizer: options, scheduleStart }: TableSettings,
-  step: Step,
+  step: TrainableStep,
   slices: number,
   gradientScale = 1,
 ): Promise<LocalOptimizer> {
@@ -33,7 +33,7 @@ export abstract class DeviceUpdater extends TrainerUpdater {
   #swapAverage?: Program;
 
   protected constructor(
-    protected readonly step: Step,
+    protected readonly step: TrainableStep,
     { optimizer, accumulate }: LocalOptimizer,
   ) {
     super();
@@ -88,9 +88,9 @@ export abstract class DeviceUpdater extends TrainerUpdater {
   protected async applyDense(tableSquares: ArrayLike<number | undefined>): Promise<void> {
     const { layout, weights } = this.step;
     await this.optimizer.computeSquaredNorms();
-    for (const [i, squaredNorms] of Array.from(tableSquares).entries())
-      if (squaredNorms !== undefined)
-        weights.device.write(this.optimizer.squaredNorms, Float32Array.of(squaredNorms), layout.blocks + i);
+    for (const [i, squaredNorm] of Array.from(tableSquares).entries())
+      if (squaredNorm !== undefined)
+        weights.device.write(this.optimizer.squaredNorms, Float32Array.of(squaredNorm), layout.blocks + i);
     await this.optimizer.apply();
   }
 

@@ -5,7 +5,8 @@
 import { add, assign, mul, type Program, sub, Variable, where } from "../../compute/index.js";
 import { allBlocks, type BlockVector, HostView } from "../../optimizers/index.js";
 import { type Fragment, fragmentMask } from "../pieces.js";
-import type { BatchClock, Step, StepAction } from "../updater.js";
+import type { StepAction } from "../process-group.js";
+import type { BatchClock, TrainableStep } from "../updater.js";
 
 /** Begins to exchange a fragment of the `deltas` for that of the centre at `step`, and returns a wait for that. */
 export type Exchange = (
@@ -21,7 +22,7 @@ export class FragmentExchange {
 
   /** A fragment's turn lasts `stride` steps. A delta is `share` of the way from the weights to the `centre`. */
   static async create(
-    { weights, layout }: Step,
+    { weights, layout }: TrainableStep,
     centre: BlockVector,
     share: number,
     { count, stride }: { count: number; stride: number },

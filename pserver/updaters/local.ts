@@ -1,17 +1,18 @@
 // The updater of a lone trainer, which needs no wire and no readback.
 
 import { LocalTables } from "../tables.js";
-import type { Step, StepAction, UpdaterSettings } from "../updater.js";
+import type { StepAction } from "../process-group.js";
+import type { TrainableStep, UpdaterSettings } from "../updater.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 
 export class LocalUpdater extends DeviceUpdater {
-  static async create(step: Step, settings: UpdaterSettings): Promise<LocalUpdater> {
+  static async create(step: TrainableStep, settings: UpdaterSettings): Promise<LocalUpdater> {
     const tables = await LocalTables.create(step.weights.device, step.layout.tables, settings);
     return new LocalUpdater(step, await compileLocalOptimizer(settings, step, settings.slices), tables);
   }
 
   private constructor(
-    step: Step,
+    step: TrainableStep,
     optimizer: LocalOptimizer,
     readonly tables: LocalTables,
   ) {

@@ -19,11 +19,12 @@ import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";
 import { isLastBatch, TrainerUpdater } from "../updater.js";
-import type { BatchClock, SolverState, StatePiece, Step, StepAction } from "../updater.js";
+import type { StepAction } from "../process-group.js";
+import type { BatchClock, SolverState, StatePiece, TrainableStep } from "../updater.js";
 import { type Accumulator, compileAccumulator } from "./accumulator.js";
 
 /** A step whose gradients and costs are shares of the whole pass's mean. */
-interface PassStep extends Step {
+interface PassStep extends TrainableStep {
   takeCost(): Promise<number>;
 }
 
@@ -149,7 +150,7 @@ class LocalHistory implements SearchVectors {
   readonly #history: LbfgsHistory;
   readonly #weights: BlockVector;
 
-  constructor({ layout, weights }: Step, options: QuasiNewtonOptions) {
+  constructor({ layout, weights }: TrainableStep, options: QuasiNewtonOptions) {
     this.#whole = layout.shard(0, 1);
     this.#weights = weights;
     this.#history = new LbfgsHistory(options, layout, this.#whole);
@@ -189,7 +190,7 @@ class LocalHistory implements SearchVectors {
 class RemoteHistory implements SearchVectors {
   readonly #servers: RemoteParameters;
 
-  constructor(client: ParameterClient, { layout, weights }: Step, options: QuasiNewtonOptions) {
+  constructor(client: ParameterClient, { layout, weights }: TrainableStep, options: QuasiNewtonOptions) {
     this.#servers = new RemoteParameters(client, layout, weights, { optimizer: stepRuleOf(options), wire: "f32" });
   }
 

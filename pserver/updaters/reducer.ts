@@ -3,7 +3,7 @@
 
 import { otherRanks, type Peers } from "../../collective/index.js";
 import { evenShare, type HostView, type Span } from "../../optimizers/index.js";
-import { addInto, asBytes, copyInto, inBackground } from "../../util/index.js";
+import { addInto, asBytes, copyInto, inBackground, sharedArray } from "../../util/index.js";
 import type { Wire } from "../wire.js";
 
 export class Reducer {
@@ -17,7 +17,7 @@ export class Reducer {
     size: number,
     private readonly slices: number,
   ) {
-    this.#sums = new Float32Array(new SharedArrayBuffer(4 * size));
+    this.#sums = sharedArray(Float32Array, size);
     this.#encoded = wire.createBuffer(size);
   }
 

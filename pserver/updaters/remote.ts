@@ -7,7 +7,8 @@ import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { TrainerUpdater } from "../updater.js";
-import type { BatchClock, StatePiece, Step, StepAction, RecoveryState, UpdaterSettings, Vector } from "../updater.js";
+import type { StepAction } from "../process-group.js";
+import type { BatchClock, StatePiece, TrainableStep, RecoveryState, UpdaterSettings, Vector } from "../updater.js";
 
 const squaredNormsIn = ({ blockSquaredNorms, tableSquares }: GradientNorms): Buffer =>
   asBytes(joinArrays([blockSquaredNorms, tableSquares]));
@@ -29,7 +30,7 @@ export class RemoteUpdater extends TrainerUpdater {
 
   constructor(
     protected readonly client: ParameterClient,
-    protected readonly step: Step,
+    protected readonly step: TrainableStep,
     private readonly settings: Pick<UpdaterSettings, "optimizer" | "wire" | "slices" | "pullEarly">,
   ) {
     super();

@@ -73,9 +73,9 @@ export class Http2Call implements RawCall, StreamHandler {
     return this.stream.write([prefix, ...parts.filter((part) => part.length > 0)]);
   }
 
-  /** The last `kept` messages stay valid. */
-  async read(kept = 0): Promise<Uint8Array | undefined> {
-    while (this.#lent.length > kept) releaseMessage(this.#lent.shift()!);
+  /** The last `stillInUse` messages stay valid. */
+  async read(stillInUse = 0): Promise<Uint8Array | undefined> {
+    while (this.#lent.length > stillInUse) releaseMessage(this.#lent.shift()!);
     while (this.#unread.length === 0) {
       if (this.#finalStatus?.code === Code.OK) return undefined;
       if (this.#finalStatus) throw new StatusError(this.#finalStatus.code, this.#finalStatus.details);
@@ -91,16 +91,16 @@ export class Http2Call implements RawCall, StreamHandler {
   end(status = OK): void {
     if (!this.#isServer) return this.stream.end();
     // Work that a failed handler has begun may still be reading its request.
-    if (status !== OK) this.#lent.length = 0;
+    if (status.code !== Code.OK) this.#lent.length = 0;
     // Whatever else the client sends is dropped, so that its writes end and it comes to read the status.
     this.#abandon(status);
     this.#openWindow();
     this.#respond();
-    this.stream.end(status === OK ? (okTrailers ??= encodeTrailers(OK)) : encodeTrailers(status));
+    this.stream.end(status.code === Code.OK ? (okTrailers ??= encodeTrailers(OK)) : encodeTrailers(status));
   }
 
-  cancel(status = CANCELLED): void {
-    this.#abandon(status);
+  cancel(): void {
+    this.#abandon(CANCELLED);
     this.stream.reset();
   }
 
@@ -168,6 +168,7 @@ export class Http2Call implements RawCall, StreamHandler {
 
   /** Releases the messages, but for one that is still coming, which the system may be about to write to. */
   #abandon(status: Status): void {
+    // A call that has lost messages must not seem to have ended well.
     if (this.#unread.length > 0) this.#finalStatus = status;
     for (const message of [...this.#lent.splice(0), ...this.#unread.splice(0)]) releaseMessage(message);
     this.#backlog = 0;

@@ -26,9 +26,11 @@ import { createHeaderDecoder, type Headers } from "./headers.js";
 import { type Parser, skip, SocketReader } from "./socket-reader.js";
 import { Http2Stream, WINDOW_BYTES } from "./stream.js";
 
-/** Per connection. Each communicator keeps up to three open. */
+/** Per connection. Each communicator keeps up to four open. */
 export const MAX_STREAMS = 4096;
 
+/** What a server is taken to allow until it has said, which is the least that the protocol recommends. */
+const INITIAL_STREAMS = 100;
 const MAX_STREAM_ID = 2 ** 31 - 1;
 /** Streams bound the memory in flight, so the connection's own window only has to stay open. */
 const CONNECTION_WINDOW_BYTES = 1 << 30;
@@ -46,7 +48,7 @@ export class Http2Connection {
   readonly ready = new Deferred<void>();
   readonly closed = new Deferred<void>();
   /** The peer's settings. */
-  readonly peer = { windowBytes: DEFAULT_WINDOW_BYTES, frameBytes: DEFAULT_FRAME_BYTES, streams: Infinity };
+  readonly peer = { windowBytes: DEFAULT_WINDOW_BYTES, frameBytes: DEFAULT_FRAME_BYTES, streams: INITIAL_STREAMS };
   /** The bytes that the peer lets all streams together send. */
   sendWindow = DEFAULT_WINDOW_BYTES;
   /** Called for each answer to `ping`. */
@@ -58,6 +60,7 @@ export class Http2Connection {
   #received = 0;
   #unsentFrames = 0;
   #isConnecting = false;
+  #hasSettings = false;
   #isCorked = false;
   /** Whether it takes no more streams, and closes after its last. */
   #isDraining = false;
@@ -227,7 +230,7 @@ export class Http2Connection {
         if (flags & Flag.END_STREAM) this.#streams.get(streamId)?.onPeerEnd();
         return;
       case FrameType.RST_STREAM:
-        return stream?.close();
+        return stream?.close(new Error(`the call was reset, with HTTP/2's code ${payload.readUInt32BE()}`));
       case FrameType.SETTINGS:
         if (!(flags & Flag.ACK)) this.#onSettings(decodeSettings(payload));
         return;
@@ -257,7 +260,8 @@ export class Http2Connection {
     const growth = (settings.get(Setting.INITIAL_WINDOW_SIZE) ?? peer.windowBytes) - peer.windowBytes;
     peer.windowBytes += growth;
     peer.frameBytes = Math.max(DEFAULT_FRAME_BYTES, settings.get(Setting.MAX_FRAME_SIZE) ?? peer.frameBytes);
-    peer.streams = settings.get(Setting.MAX_CONCURRENT_STREAMS) ?? peer.streams;
+    peer.streams = settings.get(Setting.MAX_CONCURRENT_STREAMS) ?? (this.#hasSettings ? peer.streams : Infinity);
+    this.#hasSettings = true;
     this.send(FrameType.SETTINGS, Flag.ACK, 0);
     this.ready.resolve();
     for (const stream of this.#streams.values()) {

@@ -13,16 +13,33 @@ export type Parser<Result = void> = Generator<Uint8Array, Result, void>;
 /** Smaller arrays are filled from here, many for one system call. Each read is handled before the next, so all sockets share it. */
 const staging = new Uint8Array(1 << 16);
 const MIN_DIRECT_BYTES = 1 << 15;
+/** Takes the bytes that nobody wants. */
+const discarded = new Uint8Array(1 << 16);
+
+/**
+ * Node takes a socket's next buffer only after the callbacks and microtasks that a read has led to, and not if one of those throws.
+ * A program may survive that exception, but the socket must not: it would go on writing to the buffer before.
+ */
+let changingBuffer: Socket | undefined;
+process.on("uncaughtExceptionMonitor", (cause) =>
+  changingBuffer?.destroy(new Error(`an uncaught exception broke off a read: ${String(cause)}`)),
+);
 
 export class SocketReader {
   /** What is left to fill. It is undefined once the parser has returned. */
   #target?: Uint8Array;
+  #socket?: Socket;
+  /** Where the system writes next. */
+  #buffer: Uint8Array = staging;
 
   readonly #onread: OnReadOpts = {
-    buffer: () => (this.#target && this.#target.length >= MIN_DIRECT_BYTES ? this.#target : staging),
+    buffer: () => this.#buffer,
     callback: (count, buffer) => {
       if (buffer === staging) this.#copy(staging.subarray(0, count));
       else this.#advance(count);
+      this.#buffer = this.#target && this.#target.length >= MIN_DIRECT_BYTES ? this.#target : staging;
+      changingBuffer = this.#buffer === buffer ? undefined : this.#socket;
+      if (changingBuffer) setImmediate(() => (changingBuffer = undefined));
       return true;
     },
   };
@@ -33,7 +50,8 @@ export class SocketReader {
 
   connect(address: Address): Socket {
     const { host, port, credentials } = address;
-    return credentials?.tls ? this.#readChunks(connectTls(address)) : connect({ host, port, onread: this.#onread });
+    if (credentials?.tls) return this.#readChunks(connectTls(address));
+    return (this.#socket = connect({ host, port, onread: this.#onread }));
   }
 
   /**
@@ -48,7 +66,7 @@ export class SocketReader {
     owner._handle = null;
     // This runs before the socket's first read, and after the caller has the socket.
     if (opening) process.nextTick(() => this.#copy(opening));
-    return new Socket(options as SocketConstructorOpts).on("close", () => accepted.destroy());
+    return (this.#socket = new Socket(options as SocketConstructorOpts).on("close", () => accepted.destroy()));
   }
 
   /** TLS decrypts into buffers of its own. */
@@ -75,5 +93,5 @@ export class SocketReader {
 
 /** Reads `count` bytes, and drops them. */
 export function* skip(count: number): Parser {
-  if (count > 0) yield Buffer.allocUnsafe(count);
+  for (; count > 0; count -= discarded.length) yield discarded.subarray(0, count);
 }

@@ -32,8 +32,6 @@ export class Http2Stream {
   #received = 0;
   /** The writes that wait for a window. */
   readonly #blocked: Write[] = [];
-  /** Those, and the ones that the socket has yet to finish. */
-  readonly #unresolved = new Set<Write>();
   /** Set by `end`. */
   #ending?: { trailers?: Buffer };
   #hasEnded = false;
@@ -55,9 +53,7 @@ export class Http2Stream {
   write(parts: Uint8Array[]): Promise<void> {
     if (this.#isClosed || this.#ending) return Promise.resolve();
     return new Promise((resolve) => {
-      const write = { parts, resolve };
-      this.#blocked.push(write);
-      this.#unresolved.add(write);
+      this.#blocked.push({ parts, resolve });
       this.flush();
     });
   }
@@ -79,7 +75,7 @@ export class Http2Stream {
       const isWhole = write.parts.length === 0;
       if (isWhole) this.#blocked.shift();
       this.sendWindow -= length;
-      connection.sendData(id, taken, length, isWhole ? () => this.#resolve(write) : undefined);
+      connection.sendData(id, taken, length, isWhole ? write.resolve : undefined);
     }
     if (!this.#ending || this.#hasEnded || this.#isClosed) return;
     this.#hasEnded = true;
@@ -100,7 +96,6 @@ export class Http2Stream {
   reset(): void {
     if (!this.#isClosed) this.connection.send(FrameType.RST_STREAM, 0, this.id, encodeWord(ErrorCode.CANCEL));
     this.close();
-    for (const write of this.#unresolved) this.#resolve(write);
   }
 
   /** Counts a DATA frame's bytes against the window. */
@@ -113,8 +108,10 @@ export class Http2Stream {
     this.#hasPeerEnded = true;
     this.handler.onEnd();
     if (this.connection.isServer) return;
-    if (this.#hasEnded) this.close();
-    else this.reset();
+    // Servers limit the rate of resets, so one is sent only to cut a message short.
+    if (this.#blocked.length > 0) return this.reset();
+    this.end();
+    this.close();
   }
 
   /** Forgets the stream, and tells the peer nothing. */
@@ -122,13 +119,8 @@ export class Http2Stream {
     if (this.#isClosed) return;
     this.#isClosed = true;
     this.connection.forget(this.id);
-    for (const write of this.#blocked.splice(0)) this.#resolve(write);
+    for (const write of this.#blocked.splice(0)) write.resolve();
     this.handler.onClose(error);
-  }
-
-  #resolve(write: Write): void {
-    this.#unresolved.delete(write);
-    write.resolve();
   }
 }
 

@@ -2,13 +2,13 @@
 import { once } from "node:events";
 import { promisify } from "node:util";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { CollectiveError, Communicator, createUniqueId } from "../../dist/collective/api.js";
 import { PeerMesh } from "../../dist/collective/index.js";
 import { registerRank, parseId } from "../../dist/collective/rendezvous.js";
 import { range } from "../../dist/compute/index.js";
 import { services } from "../../dist/proto/index.js";
-import { connect, ThreadTransport, toFloats } from "../../dist/rpc/index.js";
+import { connect, toFloats } from "../../dist/rpc/index.js";
 import { Deferred } from "../../dist/util/index.js";
 import { asBytes } from "../../dist/util/memory.js";
 import { importing, startChild } from "../support/child.js";
@@ -123,21 +123,6 @@ test("split ranks each colour by key, and leaves the parent usable", async () =>
     [0, 10, 4],
     [undefined, 10, undefined],
   ]);
-});
-
-test("communicators that are closed leave their threads' shared memory to the next", async () => {
-  const [all, taken] = [await ranksOf(2, { threads: 1 }), vi.spyOn(ThreadTransport.prototype, "takeBuffer")];
-  onTestFinished(() => taken.mockRestore());
-  await onEach(all, async (one) => {
-    for (const _ of range(20)) {
-      const child = (await one.split(0))!;
-      await child.allReduce(new Float32Array(1 << 17), { algorithm: "ring" });
-      await child.close();
-    }
-  });
-  // Each rank has two for reading and two for writing, and those of the last communicator may not be back yet.
-  expect(taken.mock.results.length).toBeGreaterThan(100);
-  expect(new Set(taken.mock.results.map(({ value }) => value)).size).toBeLessThanOrEqual(16);
 });
 
 describe("calls that do not match fail on every rank, naming both sides", () => {

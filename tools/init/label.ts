@@ -2,6 +2,7 @@
 
 import { describe, findLookalikes, foldName, type Label, USUAL_MISSING } from "../../data/index.js";
 import { UsageError } from "../../files/index.js";
+import { formatPercent } from "../../util/index.js";
 import type { ColumnProfile } from "./column-profile.js";
 import { type Field, whyUnusable } from "./fields.js";
 import { findImage } from "./image.js";
@@ -133,7 +134,7 @@ export function imbalanceOf(task: LabelTask): string | undefined {
   const min = sorted.at(-1)!;
   if (max.count < IMBALANCE * min.count) return undefined;
   const share = ({ text, count }: Label): string =>
-    `${describe(text)} has ${count} (${((100 * count) / task.rows).toFixed(1)}%)`;
+    `${describe(text)} has ${count} (${formatPercent(count / task.rows)})`;
   return (
     `The classes are imbalanced: of ${task.rows} rows, ${share(max)} and ${share(min)}. ` +
     `Accuracy hides mistakes in rare classes, so judge by ${sorted.length === 2 ? "auc or f1" : "f1"}`

@@ -2,7 +2,7 @@
 
 import { z } from "zod";
 import type { Body, Family } from "./family.js";
-import { activation, count, epsilon, joinedProjections, only, padTokenId, rate, wordsOf } from "./family.js";
+import { activation, count, epsilon, joinedProjections, only, padTokenId, rate, wordEmbeddingOf } from "./family.js";
 
 const configSchema = z.object({
   vocab_size: count.default(30522),
@@ -48,7 +48,7 @@ function bodyOf(config: z.output<typeof configSchema>): Body {
       norm2: norm,
     },
     layers: {
-      words: wordsOf(config),
+      words: wordEmbeddingOf(config),
       positions: { type: "positions", learned: config.max_position_embeddings },
       types: { type: "tokenTypes", input: "input", size, rows: config.type_vocab_size },
       sum: { type: "add", input: ["positions", "types"] },

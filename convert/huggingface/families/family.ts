@@ -60,7 +60,7 @@ export const padTokenId = (usual: number | null): z.ZodType<number | undefined> 
     .transform((id) => (id !== null && id >= 0 ? id : undefined));
 
 /** The table of a family whose padding token's row is not trained. */
-export function wordsOf(config: {
+export function wordEmbeddingOf(config: {
   vocab_size: number;
   hidden_size: number;
   pad_token_id?: number;

@@ -12,7 +12,7 @@ import {
   only,
   padTokenId,
   rate,
-  wordsOf,
+  wordEmbeddingOf,
 } from "./family.js";
 
 const positive = z.number().positive();
@@ -117,7 +117,7 @@ function bodyOf(config: Config, attentionBias: boolean | string[], mlpBias: bool
       sum2: { type: "add", input: ["sum1", "mlp"] },
     },
     layers: {
-      words: wordsOf(config),
+      words: wordEmbeddingOf(config),
       layers: { type: "block", block: "layer", repeat: config.num_hidden_layers },
       norm,
     },

@@ -1,8 +1,11 @@
 // Rows between the wire and a device.
+import { setImmediate } from "node:timers/promises";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { openDevice, range, Variable } from "../../../dist/compute/index.js";
+import { RemoteTables } from "../../../dist/pserver/client/remote-tables.js";
 import { createRowTransfer } from "../../../dist/pserver/client/row-transfer.js";
 import { encodeRows } from "../../../dist/pserver/wire.js";
+import { Deferred } from "../../../dist/util/async.js";
 import { bf16ToNumber, numberToBf16 } from "../../../dist/util/bfloat16.js";
 import { describeWithWebGpu } from "../../support/programs.js";
 
@@ -19,6 +22,33 @@ for (const [kind, group] of [
   ["webgpu", describeWithWebGpu],
 ] as const)
   group(`on ${kind}`, () => {
+    test.for(["f32", "bf16"] as const)("%s rows that are being pulled are safe from the next slice's", async (wire) => {
+      const device = await openDevice(kind, { threads: 1 });
+      onTestFinished(() => device.close());
+      const rows = new Variable([2, 2]);
+      await device.allocate([rows]);
+      const lookup: any = { table: "t", rows, keys: Uint32Array.of(0, 0, 1, 0) };
+      const clock = { step: 0, pass: 0 };
+      const unused = new Deferred<void>();
+      let prefetched;
+      async function stream(_name: string, [{ isEarly }]: any, receiver: any) {
+        const receive = await receiver;
+        for (const first of [0, 1]) {
+          receive({ first, indices: [], values: encodeRows(wire, new Float32Array(2).fill(isEarly ? 2 : 1)) });
+          prefetched ??= tables.prefetch(lookup, clock, unused.promise);
+          await setImmediate();
+        }
+      }
+      const store = { name: "t", rows: 2, vectors: new Map([["weight", 2]]) };
+      const tables = new RemoteTables([{ lanes: 1, stream } as any], [store], device, wire);
+
+      await tables.pull(lookup, clock, true);
+      expect([...(await device.read(rows))]).toEqual([1, 1, 1, 1]);
+      unused.resolve();
+      await prefetched;
+      expect([...(await device.read(rows))]).toEqual([2, 2, 2, 2]);
+    });
+
     test.for(["f32", "bf16"] as const)(
       "%s rows arrive in any order and with corrections, and leave in any pieces",
       async (wire) => {

@@ -8,6 +8,7 @@ import { encodeFrameHeader, Flag, FrameType, PREFACE } from "../../../dist/rpc/h
 import { encodeHeaders } from "../../../dist/rpc/http2/headers.js";
 import { WINDOW_BYTES } from "../../../dist/rpc/http2/stream.js";
 import { Code, Http2Transport, MAX_MESSAGE_BYTES, ThreadTransport } from "../../../dist/rpc/index.js";
+import { importing, startChild } from "../../support/child.js";
 
 const host = "127.0.0.1";
 /** Around each size at which memory, frames or reads are handled differently. */
@@ -161,6 +162,29 @@ describe.for([Http2Transport, ThreadTransport])("transport %#", (Kind) => {
     await expect(call.read()).rejects.toMatchObject(refusal);
   });
 
+  test("calls that have ended or been cancelled leave their messages' memory to the next", async () => {
+    const marks = new Set<number>();
+    /** A message of this size leaves the end of its buffer unused. */
+    const message = Buffer.alloc(3 << 17);
+    function mark({ buffer }: Uint8Array) {
+      const word = new Uint32Array(buffer, buffer.byteLength - 4);
+      marks.add((word[0] ||= marks.size + 1));
+    }
+    const port = await open(Kind).listen({ host }, async (_, call) => {
+      mark(await call.read());
+      await call.write([message]);
+      call.end();
+    });
+    const client = open(Kind);
+    for (let i = 0; i < 40; i++) {
+      const call = client.call({ host, port }, "/once");
+      await call.write([message]);
+      mark(await call.read());
+      call.cancel();
+    }
+    expect(marks.size).toBeLessThanOrEqual(4);
+  });
+
   test("a call that is cancelled with messages unread fails, and does not seem whole", async () => {
     const port = await open().listen({ host }, echo);
     const client = open(Kind);
@@ -200,6 +224,58 @@ test("calls past a server's limit of streams take another connection", async () 
   const few = messages.slice(0, 3);
   const replies = await Promise.all([0, 1, 2].map(() => exchange(transport.call(address, "/echo"), few)));
   expect([replies.every((found) => isSame(found, few)), sessions.size]).toEqual([true, 2]);
+});
+
+test("calls that are made before a server has given its limit keep within the usual one", async () => {
+  const address = await nodeServer({ settings: { maxConcurrentStreams: 100 } });
+  const transport = open();
+  const calls = Array.from({ length: 150 }, () => exchange(transport.call(address, "/echo"), [messages[2]]));
+  expect((await Promise.all(calls)).every((found) => isSame(found, [messages[2]]))).toBe(true);
+});
+
+test("a write that the socket still holds does not end with a cancel, so its memory is not reused", async () => {
+  const server = startChild(`
+    const transport = new (${importing("rpc/index")}).Http2Transport();
+    let [calls, wrong] = [0, 0];
+    console.log(await transport.listen({ host: "${host}" }, async (path, call) => {
+      if (path === "/report") return console.log(JSON.stringify({ calls, wrong }));
+      if (calls++ === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
+      if ((await call.read().catch(() => {}))?.includes(2)) wrong++;
+    }));`);
+  const address = { host, port: Number(await server.line()) };
+  const transport = open();
+  await transport.waitForReady(address);
+  const writes = Array.from({ length: 32 }, async () => {
+    const call = transport.call(address, "/cancelled");
+    const message = Buffer.alloc(2 ** 20, 1);
+    const written = call.write([message]);
+    call.cancel();
+    await written;
+    message.fill(2);
+  });
+  await Promise.all(writes);
+  transport.call(address, "/report");
+  expect(JSON.parse((await server.line())!)).toEqual({ calls: 32, wrong: 0 });
+});
+
+test("a program that survives an uncaught exception gets no wrong message", async () => {
+  const port = await open().listen({ host }, async (_, call) => {
+    for (let i = 0; i < 50; i++) await call.write([Buffer.alloc(300_000, i)]);
+    call.end();
+  });
+  const client = startChild(`
+    process.on("uncaughtException", () => {});
+    const call = new (${importing("rpc/index")}).Http2Transport().call({ host: "${host}", port: ${port} }, "/many");
+    try {
+      for (let i = 0, message; (message = await call.read()); i++) {
+        if (!Buffer.alloc(300_000, i).equals(message)) console.log("a wrong message");
+        process.nextTick(() => { throw new Error("the program's own"); });
+      }
+      console.log("all messages");
+    } catch (error) {
+      console.log(error.message);
+    }`);
+  expect(await client.line()).toMatch(/^all messages|^an uncaught exception broke off a read: .*the program's own/);
 });
 
 test("a server that goes away finishes its calls, and later ones connect again", async () => {
