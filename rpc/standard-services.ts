@@ -3,7 +3,7 @@
 import { createRequire } from "node:module";
 import type { MethodDefinition, Server, UntypedHandleCall } from "@grpc/grpc-js";
 import type { PackageDefinition } from "@grpc/proto-loader";
-import type { ServiceEntry } from "./grpc-js.js";
+import type { ServiceEntry } from "./server.js";
 
 const require = createRequire(import.meta.url);
 

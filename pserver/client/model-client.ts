@@ -5,39 +5,34 @@ import type { Device } from "../../compute/index.js";
 import type { StoreShape, TableConfig } from "../../optimizers/index.js";
 import { type RequestHeader, type SentHoldTablesRequest, services } from "../../proto/index.js";
 import {
-  type Address,
   Code,
   DEFAULT_LEASE_SECONDS,
   errorFrom,
-  formatAddress,
   Http2Transport,
   openStream,
   PeerLostError,
-  runCall,
   ThreadTransport,
-  unaryCall,
 } from "../../rpc/index.js";
-import type { Method, Receiver, Status, Stream, Transport } from "../../rpc/index.js";
+import type { Address, Status, Transport } from "../../rpc/index.js";
 import { FailureSignal, inBackground, undoOnFailure, withTimeout } from "../../util/index.js";
-import type { Name, Reply, Request, Requests, ServerCalls } from "./connection.js";
 import { RemoteTables } from "./remote-tables.js";
+import { ServerCalls } from "./server-calls.js";
 
 /** For a server that answers heartbeats, but not a call. */
 const CALL_SECONDS = 60;
 
-class ModelConnection implements ServerCalls {
-  readonly name: string;
+class ModelConnection extends ServerCalls {
   readonly lanes = 1;
   readonly timeoutSeconds = CALL_SECONDS;
 
   constructor(
-    private readonly address: Address,
-    private readonly shard: number,
+    address: Address,
+    shard: number,
     readonly header: RequestHeader,
     private readonly transport: Transport,
-    private readonly failure: FailureSignal,
+    failure: FailureSignal,
   ) {
-    this.name = `pserver ${shard} at ${formatAddress(address)}`;
+    super(address, shard, failure);
   }
 
   /** Resolves once the server has allocated its shard. From then on, its loss is the model's failure. */
@@ -54,23 +49,12 @@ class ModelConnection implements ServerCalls {
     void stream.read().then(() => fail(closed), fail);
   }
 
-  call<N extends Name>(name: N, request: Request<N>): Promise<Reply<N>> {
-    return this.#run(name, (stream) => unaryCall(stream, CALL_SECONDS, { header: this.header, ...request }));
+  protected deadlineSeconds(): number {
+    return CALL_SECONDS;
   }
 
-  stream<N extends Name>(name: N, requests: Requests<N>, receiver: Receiver<Reply<N>> = () => {}): Promise<void> {
-    return this.#run(name, (stream) => runCall(stream, CALL_SECONDS, requests, receiver));
-  }
-
-  async #run<N extends Name, Result>(
-    name: N,
-    use: (stream: Stream<Request<N>, Reply<N>>) => Promise<Result>,
-  ): Promise<Result> {
-    const { failure } = this;
-    if (failure.error) throw failure.error;
-    const method = services().ParameterServer[name] as Method<Request<N>, Reply<N>>;
-    const done = use(openStream(this.transport, this.address, method));
-    return failure.guard(done.catch((error: unknown) => Promise.reject(failure.set(errorFrom(this.name, error)))));
+  protected route(): [Transport, Address] {
+    return [this.transport, this.address];
   }
 }
 

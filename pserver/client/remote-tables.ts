@@ -19,7 +19,7 @@ import { asBytes, Deferred, gatherByIndex, inBackground, scatterByIndex } from "
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, widthOfWire, type WireType } from "../wire.js";
-import type { ServerCalls } from "./connection.js";
+import type { ServerCalls } from "./server-calls.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 import { saveShards, type ShardSave } from "./shard-save.js";
 

@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { DivergenceError } from "../../optimizers/index.js";
 import { inBackground } from "../../util/index.js";
 import { shardFileName } from "../shard-files.js";
-import type { ServerCalls } from "./connection.js";
+import type { ServerCalls } from "./server-calls.js";
 
 export interface ShardSave {
   /** The names of the files, by server. */
