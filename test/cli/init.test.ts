@@ -73,7 +73,7 @@ test.concurrent.each(["checkpoint", "model"])("a folder's %s refuses other input
   const init = `${kind}-only`;
   cpSync(work.path("first", `${kind}.safetensors`), work.path(init, `${kind}.safetensors`));
   work.write(`${init}/job.yaml`, HEART_JOB.replace("type: dense", "type: dense, standardize: true"));
-  const run = trainHere(work, "scaled", { job: `${init}/job.yaml`, init });
+  const run = trainHere(work, `scaled-${kind}`, { job: `${init}/job.yaml`, init });
   await expect(run).rejects.toThrow(
     /job\.yaml:3:\d+: inputs\.features\.standardize: --init .* cannot change this from false to true, .*: hidden$/,
   );
