@@ -36,10 +36,13 @@ export function formatAddress({ host, port }: Address): string {
   return host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-/** A rejection handler that says where a listener could not be opened. */
-export function listenFailed(address: Address): (cause: Error) => never {
+/** A rejection handler that says where a listener could not be opened. A server has several ports, and the system's error says which. */
+export function listenFailed(address: Address): (cause: Error & { port?: number }) => never {
   return (cause) => {
-    throw new Error(`cannot listen on ${formatAddress(address)}: ${cause.message}`, { cause });
+    throw new Error(
+      `cannot listen on ${formatAddress({ ...address, port: cause.port ?? address.port })}: ${cause.message}`,
+      { cause },
+    );
   };
 }
 

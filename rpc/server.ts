@@ -9,7 +9,7 @@ import { channelOptions, grpc } from "./grpc-js.js";
 import { type Listener, openListener } from "./listener.js";
 import { checkCall, unknownMethod } from "./metadata.js";
 import type { RawCall } from "./raw-call.js";
-import { CANCELLED, StatusError, statusOf } from "./status.js";
+import { CANCELLED, PreconditionError, StatusError, statusOf } from "./status.js";
 import { ThreadTransport } from "./thread-transport.js";
 import { type Accept, Http2Transport } from "./transport.js";
 
@@ -60,6 +60,8 @@ export async function listen(
 
   async function serveBulk(path: string, call: RawCall): Promise<void> {
     const name = Object.keys(handlers).find((known) => service[known].path === path);
+    if (!name && !path.startsWith("/scull."))
+      throw new PreconditionError("this port carries only a job's tensors; call the server's main port");
     if (!name) throw unknownMethod(path);
     const { responseSerialize, requestDeserialize } = service[name];
     await handlers[name](new Stream(call, responseSerialize, requestDeserialize as () => never));

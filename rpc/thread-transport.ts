@@ -33,7 +33,7 @@ export interface WorkerSetup {
 export const HEARTBEAT_MS = 500;
 export const MAX_THREADS = 16;
 
-/** One thread moves about 1 GB/s. Each of `processes` on this machine gets up to four, if it has the cores for two. */
+/** Each of `processes` on this machine gets up to four threads, if it has the cores for two. */
 export function wireThreadsFor(processes: number, cores: number): number {
   const spare = Math.floor(cores / processes) - 1;
   return spare >= 2 ? Math.min(4, spare) : 0;
@@ -69,7 +69,7 @@ export class ThreadTransport implements Transport {
 
   listen(options: ListenerOptions, accept: Accept): Promise<number> {
     this.worker.onNotification = ({ path, id }) => accept(path, new ThreadCall(this, id));
-    return this.request({ kind: "listen", options });
+    return this.#closed.guard(this.worker.call({ kind: "listen", options }) as Promise<number>);
   }
 
   /** Fails the calls at once, but lets the worker flush what has been written. */

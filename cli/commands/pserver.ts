@@ -23,7 +23,7 @@ const flags = {
   listen: { ...addressFlag("listen", "HOST:PORT to listen on; port 0 takes a free one"), demandOption: true },
   "wire-ports": flag(
     "wire-ports",
-    "More ports, each with a thread that moves about 1 GB/s; 0 takes a free one",
+    "More ports, each with a thread for tensors; 0 takes a free one",
     `up to ${MAX_THREADS} different ports, such as 7165,7166`,
     parsePorts,
   ),

@@ -49,9 +49,10 @@ test("gRPC's health turns as the server fails", async () => {
   for (const one of [probe, client]) one.close();
 });
 
-test("an address for metrics that is taken is named", async () => {
+test.for(["--metrics", "--wire-ports"])("an address of %s that is taken is named", async (flag) => {
   const { addresses, release } = await reserveAddresses(1);
-  const server = work.scull(`pserver --listen 127.0.0.1:0 --metrics ${addresses[0]}`);
+  const taken = flag === "--metrics" ? addresses[0] : addresses[0].split(":")[1];
+  const server = work.scull(`pserver --listen 127.0.0.1:0 ${flag} ${taken}`);
   expect(await server.fails(1)).toContain(`cannot listen on ${addresses[0]}`);
   await release();
 });

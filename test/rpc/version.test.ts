@@ -56,6 +56,9 @@ test("a server refuses another version and unknown methods, serves status to all
   const bulk = new Http2Transport();
   onTestFinished(() => bulk.close());
   await expect(bulk.call(server.address, path).read()).rejects.toMatchObject(unknown(path));
+  await expect(bulk.call(server.address, "/other.Service/Method").read()).rejects.toThrow(
+    "call the server's main port",
+  );
 
   const events = await trainHere(work, "trained", { job: "linear.yaml", join: { rank: 0, servers: [server.address] } });
   expect(events.at(-1)).toMatchObject({ event: "done" });
