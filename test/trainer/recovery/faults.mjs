@@ -164,6 +164,8 @@ function launched(folder, train, onEvent, random) {
   let [children, launcher, isClosed] = [[], undefined, false];
   /** Of the last stop: the step that it has saved, and whether another fault was under way. */
   let stop;
+  /** A pause of about a lease may have lost its process, which the launcher reports only after a grace of 1.5 s. */
+  let mayBeLostUntil = 0;
   function start(flags) {
     const own = new Process(folder, `${train} --pservers ${SERVERS}${flags}`, (event) => {
       if (event.event === "start" && stop?.step !== undefined && event.step !== stop.step)
@@ -195,7 +197,7 @@ function launched(folder, train, onEvent, random) {
       if (isClosed) return;
       if (kind === "stop") {
         const victims = subsetOf([{ role: "launcher", index: 0, pid: launcher.child.pid }, ...children], random);
-        stop = { isDisturbed: children.length < TRAINERS + SERVERS };
+        stop = { isDisturbed: children.length < TRAINERS + SERVERS || performance.now() < mayBeLostUntil };
         children = [];
         onEvent({ event: "fault", kind }, victims.map(({ role, index }) => `${role} ${index}`).join(", "));
         return victims.forEach(({ pid }) => send(pid, "SIGTERM"));
@@ -209,6 +211,7 @@ function launched(folder, train, onEvent, random) {
       send(victim.pid, kind === "kill" ? "SIGKILL" : "SIGSTOP");
       if (kind === "kill") return;
       await sleep(milliseconds);
+      if (milliseconds >= PAUSES[0] * LEASE_MS) mayBeLostUntil = performance.now() + 2000;
       // A process that the launcher has ended may have had its id given to another.
       if (children === known || stop) send(victim.pid, "SIGCONT");
       if (children === known) children.push(victim);
