@@ -4,7 +4,7 @@
 import { setImmediate } from "node:timers/promises";
 import { Random } from "../compute/index.js";
 import { mapAhead } from "../data/index.js";
-import { type Entries } from "../embedding/index.js";
+import type { Entries } from "../embedding/index.js";
 import type { TensorSource } from "../files/index.js";
 import type { GradientMachine, TableSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";

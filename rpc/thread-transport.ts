@@ -67,6 +67,7 @@ export class ThreadTransport implements Transport {
     return new ThreadCall(this, id);
   }
 
+  /** Unlike a call, this rejects with the system's own error, which names the port. */
   listen(options: ListenerOptions, accept: Accept): Promise<number> {
     this.worker.onNotification = ({ path, id }) => accept(path, new ThreadCall(this, id));
     return this.#closed.guard(this.worker.call({ kind: "listen", options }) as Promise<number>);

@@ -1,6 +1,6 @@
 // A table's gradient on the host, in forms that no split among trainers or servers changes by a bit.
 
-import { type DistinctKeys } from "../../embedding/index.js";
+import type { DistinctKeys } from "../../embedding/index.js";
 import { gatherByIndex, joinArrays } from "../../util/index.js";
 
 export interface SparseGradient {

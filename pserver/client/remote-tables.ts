@@ -2,7 +2,7 @@
 // and the device all work at once.
 
 import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
-import { type Entries } from "../../embedding/index.js";
+import type { Entries } from "../../embedding/index.js";
 import { ownersOf, piecesOf, subarrayOf, widthOf } from "../../optimizers/index.js";
 import type {
   Clock,
