@@ -3,19 +3,30 @@
 import { existsSync, rmdirSync } from "node:fs";
 import { link, mkdir, readdir, readFile, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { readBounded, replaceFile, rethrowWithPath, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import {
+  checkpointModeIn,
+  fileNameOf,
+  lockPath,
+  readBounded,
+  replaceFile,
+  rethrowWithPath,
+  type SavedKind,
+  TensorFile,
+  UsageError,
+  writeTensors,
+} from "../files/index.js";
 import type { TensorSource } from "../files/index.js";
 import { type Job, jobSchema, type RunEvent, withoutPaths } from "../job/index.js";
 import { isShardFileName } from "../pserver/index.js";
 import { frozenFileName, frozenIdOf, isFrozenFileName, newFrozenId } from "./frozen.js";
 import { keyTextsPath } from "./key-texts.js";
-import { assertUnlocked, borrowLock, forceLockFolder, lockFolder, lockPath } from "./lock.js";
+import { assertUnlocked, borrowLock, forceLockFolder, lockFolder } from "./lock.js";
 import type { FolderLock, LockHolder } from "./lock.js";
 import { appendResult, isResult, isRunDone, METRICS_FILE, readPassLines } from "./metrics.js";
 import { type DeltaMetadata, deltaPath, listDeltaFiles, writeDelta } from "./published/delta.js";
 import { type ModelOptions, openPublished } from "./published/open.js";
-import { fileNameOf, frozenMetadata, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./saved.js";
-import type { CheckpointParts, RunMetadata, SavedFile, SavedKind } from "./saved.js";
+import { frozenMetadata, isKeyTexts, readMetadata, save, VERSION_METADATA } from "./saved.js";
+import type { CheckpointParts, RunMetadata, SavedFile } from "./saved.js";
 import { SERVERS_FILE } from "./servers.js";
 import { manifestOf } from "./shards.js";
 import { isHuggingFaceFolder } from "./weights/huggingface.js";
@@ -163,9 +174,7 @@ export class RunFolder {
   async saveFrozen(tensors: () => Promise<TensorSource[]>, id = newFrozenId()): Promise<string> {
     const file = join(this.path, frozenFileName(id));
     if (existsSync(file)) return id;
-    // The file is as private as the checkpoint.
-    const { mode } = await stat(this.pathOf("checkpoint")).catch(() => ({ mode: 0o666 }));
-    await writeTensors(file, await tensors(), frozenMetadata(id), this.#lock, mode & 0o777);
+    await writeTensors(file, await tensors(), frozenMetadata(id), this.#lock, await checkpointModeIn(this.path));
     return id;
   }
 

@@ -3,10 +3,10 @@ import { randomBytes } from "node:crypto";
 import { readFileSync, rmSync } from "node:fs";
 import { readFile, rm, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
-import { dirname, join } from "node:path";
+import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { type Fence, hasCode, replaceFile, rethrowWithPath, UsageError } from "../files/index.js";
+import { type Fence, hasCode, lockPath, replaceFile, rethrowWithPath, UsageError } from "../files/index.js";
 import { PeerLostError } from "../rpc/index.js";
 import { poll } from "../util/index.js";
 
@@ -32,8 +32,6 @@ export interface FolderLock extends Fence {
   /** Safe to repeat, and synchronous so that it can run as the process exits. */
   release(): void;
 }
-
-export const lockPath = (dir: string): string => join(dir, "lock");
 
 /** Locks `dir`, which must exist. A lock left by a dead process on this host is taken over. */
 export const lockFolder = (dir: string): Promise<FolderLock> => acquire(lockPath(dir));

@@ -2,9 +2,8 @@
 // is F16, or U8 beside each row's TABLE.scale and TABLE.min, or still F32 if its rows are too narrow to gain.
 
 import { type TensorReader, type TensorSource, UsageError } from "../files/index.js";
-import { piecesOf, type Span } from "../optimizers/index.js";
 import { rowsInPiece } from "../pserver/index.js";
-import { formatShape, loadF16Codec } from "../util/index.js";
+import { formatShape, loadF16Codec, piecesOf, type Span } from "../util/index.js";
 import { QUANTIZED_VERSION, versionMetadataFor } from "./saved.js";
 import { tensorName } from "./weights/specs.js";
 import { LazyStateDict, lazyTensors, readerOfRows, type StateDict } from "./weights/state-dict.js";

@@ -4,7 +4,7 @@
 
 import { z } from "zod";
 import { encodingSchema, streamStateSchema } from "../data/index.js";
-import { describeExcess, exceededLimit, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import { describeExcess, exceededLimit, type SavedKind, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import type { Fence, JsonLimits, TensorReader, TensorSource } from "../files/index.js";
 import { jobSchema } from "../job/index.js";
 import { searchStateSchema } from "../optimizers/index.js";
@@ -105,7 +105,6 @@ const checkpointSchema = modelSchema.extend({
 
 const schemas = { model: modelSchema, checkpoint: checkpointSchema };
 
-export type SavedKind = keyof typeof schemas;
 export type RunMetadata<K extends SavedKind> = z.output<(typeof schemas)[K]>;
 
 /** A model's tensors, which may come from several files. `path` is the first's. */
@@ -117,7 +116,10 @@ export interface SavedFile<K extends SavedKind> {
   readonly tensors: ModelTensors;
 }
 
-export const fileNameOf = (kind: SavedKind): string => `${kind}.safetensors`;
+/** The entry of a file's header that holds its metadata. */
+export const metadataEntry = <K extends SavedKind>(kind: K, metadata: RunMetadata<K>): Record<string, string> => ({
+  [`scull.${kind}`]: JSON.stringify(metadata),
+});
 
 /** The other files that hold a checkpoint's tensors. */
 export interface CheckpointParts {
@@ -133,7 +135,7 @@ export function save<K extends SavedKind>(
   fence?: Fence,
   { shards, frozenId }: CheckpointParts = {},
 ): Promise<void> {
-  const own = { [`scull.${kind}`]: JSON.stringify(metadata), ...manifestMetadata(shards) };
+  const own = { ...metadataEntry(kind, metadata), ...manifestMetadata(shards) };
   const version = frozenId === undefined ? versionMetadataFor(tensors) : frozenMetadata(frozenId);
   return writeTensors(file, tensors, { ...version, ...own }, fence);
 }

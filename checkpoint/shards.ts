@@ -5,8 +5,9 @@ import { dirname, join } from "node:path";
 import { z } from "zod";
 import { ceilDiv, product, sumOf } from "../compute/index.js";
 import { TensorFile, type TensorReader, UsageError } from "../files/index.js";
-import { RECORD_HEAD, type Span } from "../optimizers/index.js";
+import { RECORD_HEAD } from "../optimizers/index.js";
 import { checkShardMetadata, denseTensorName, isShardFileName, MAX_TRAINERS } from "../pserver/index.js";
+import type { Span } from "../util/index.js";
 import { tensorName } from "./weights/specs.js";
 import {
   joinedReader,

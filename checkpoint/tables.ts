@@ -5,24 +5,14 @@ import { setImmediate } from "node:timers/promises";
 import { Random } from "../compute/index.js";
 import { mapAhead } from "../data/index.js";
 import type { Entries } from "../embedding/index.js";
-import type { TensorSource } from "../files/index.js";
+import type { SavedKind, TensorSource } from "../files/index.js";
 import type { GradientMachine, TableSpec } from "../gradientmachine/index.js";
 import type { Job } from "../job/index.js";
-import {
-  DivergenceError,
-  piecesOf,
-  RECORD_HEAD,
-  stepRuleOf,
-  storesOf,
-  subarrayOf,
-  TIME_ZERO,
-  widthOf,
-} from "../optimizers/index.js";
-import type { Clock, RowChanges, Span, StoreShape, TableConfig } from "../optimizers/index.js";
+import { DivergenceError, RECORD_HEAD, stepRuleOf, storesOf, TIME_ZERO, widthOf } from "../optimizers/index.js";
+import type { Clock, RowChanges, StoreShape, TableConfig } from "../optimizers/index.js";
 import { LocalTables, rowsInPiece, type Tables, type View } from "../pserver/index.js";
-import { allFinite, copyItem, joinArrays } from "../util/index.js";
+import { allFinite, copyItem, joinArrays, piecesOf, type Span, subarrayOf } from "../util/index.js";
 import { applyPendingDecay } from "./pending-decay.js";
-import { type SavedKind } from "./saved.js";
 import type { ShardedStore } from "./shards.js";
 import { type ValueSource } from "./state.js";
 import { tensorName } from "./weights/specs.js";

@@ -1,7 +1,7 @@
 // The collectives, on bytes. Each result is reduced in one order, so all ranks get the same bits.
 
 import { ceilDiv, range } from "../compute/index.js";
-import { ArrayPool, asBytes, copyInto } from "../util/index.js";
+import { ArrayPool, asBytes, copyInto, evenShare, subarrayOf } from "../util/index.js";
 import type { Combine } from "./elements.js";
 import { FRAME_BYTES, type Peers } from "./peer-mesh.js";
 
@@ -10,8 +10,7 @@ export const SEGMENT_BYTES = 4 * FRAME_BYTES;
 
 /** Returns block `index` of `count`, whose sizes differ by at most one element of `width` bytes. */
 function blockOf(bytes: Uint8Array, index: number, count: number, width = 1): Uint8Array {
-  const edge = (i: number): number => ceilDiv((bytes.length / width) * i, count) * width;
-  return bytes.subarray(edge(index), edge(index + 1));
+  return subarrayOf(bytes, width, evenShare({ offset: 0, size: bytes.length / width }, index, count));
 }
 
 export function copy(from: Uint8Array, to: Uint8Array): void {

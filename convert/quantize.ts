@@ -3,9 +3,9 @@
 import { join } from "node:path";
 import {
   bytesOfRow,
-  fileNameOf,
   isKeyTexts,
   isQuantized,
+  metadataEntry,
   quantizedMetadata,
   quantizedTensors,
   refuseQuantized,
@@ -13,7 +13,7 @@ import {
   rowTypeFor,
   storedTensor,
 } from "../checkpoint/index.js";
-import { replaceFolder, TensorFile, UsageError, writeTensors } from "../files/index.js";
+import { fileNameOf, replaceFolder, TensorFile, UsageError, writeTensors } from "../files/index.js";
 import { withSavedModel } from "../inference/index.js";
 import { withoutPaths } from "../job/index.js";
 import { replaceableFolder } from "./out-folder.js";
@@ -47,9 +47,9 @@ export async function writeQuantizedModel(
       if (spec) return storedTensor(spec, () => file.chunks(name));
       return isKeyTexts({ name, ...type }) ? [] : rawTensor(file, name);
     });
-    const model = JSON.stringify({ ...metadata, job: withoutPaths(metadata.job), publication: undefined });
+    const model = metadataEntry("model", { ...metadata, job: withoutPaths(metadata.job), publication: undefined });
     await replaceFolder(folder, (temporary) =>
-      writeTensors(join(temporary, MODEL_FILE), tensors, { ...quantizedMetadata(bits, tensors), "scull.model": model }),
+      writeTensors(join(temporary, MODEL_FILE), tensors, { ...quantizedMetadata(bits, tensors), ...model }),
     );
     const sumOver = (rowBytes: (size: number) => number): number =>
       tables.reduce((sum, { name, size }) => sum + file.tensors.get(name)!.shape[0] * rowBytes(size), 0);

@@ -2,7 +2,7 @@
 
 import { product } from "../compute/index.js";
 import type { TensorReader, TensorSource } from "../files/index.js";
-import { piecesOf } from "../optimizers/index.js";
+import { piecesOf } from "../util/index.js";
 
 const VALUES_AT_A_TIME = 1 << 20;
 

@@ -58,25 +58,36 @@ export class DistinctKeys {
     const cells = cellsFor(capacity);
     if (cells > this.#cells.length) {
       this.#cells = new Int32Array(cells);
-      this.keys = new Uint32Array(cells);
     } else this.#cells.fill(0, 0, cells);
+    if (2 * capacity > this.keys.length) this.keys = new Uint32Array(2 * Math.max(capacity, this.keys.length));
     this.#shift = Math.clz32(cells - 1);
     this.count = 0;
   }
 
+  /** Returns the key's number. */
   add(low: number, high: number): number {
+    const cell = this.#cellOf(low, high);
+    if (this.#cells[cell] === 0) {
+      this.keys[2 * this.count] = low;
+      this.keys[2 * this.count + 1] = high;
+      this.#cells[cell] = ++this.count;
+    }
+    return this.#cells[cell] - 1;
+  }
+
+  /** Returns the key's number, or −1. */
+  find(low: number, high: number): number {
+    return this.#cells[this.#cellOf(low, high)] - 1;
+  }
+
+  /** The cell that has the key, or the free one that would get it. */
+  #cellOf(low: number, high: number): number {
     const { keys } = this;
     const cells = this.#cells;
     const mask = -1 >>> this.#shift;
     for (let cell = hashWords(high, low) >>> this.#shift; ; cell = (cell + 1) & mask) {
       const number = cells[cell] - 1;
-      if (number < 0) {
-        keys[2 * this.count] = low;
-        keys[2 * this.count + 1] = high;
-        cells[cell] = ++this.count;
-        return this.count - 1;
-      }
-      if (keys[2 * number] === low && keys[2 * number + 1] === high) return number;
+      if (number < 0 || (keys[2 * number] === low && keys[2 * number + 1] === high)) return cell;
     }
   }
 }

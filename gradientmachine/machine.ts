@@ -2,8 +2,8 @@
 
 import * as t from "../compute/index.js";
 import { BlockVector } from "../optimizers/index.js";
-import type { PlacedParameter, Span, TableConfig, TableLookup } from "../optimizers/index.js";
-import { fromBf16, toBf16 } from "../util/index.js";
+import type { PlacedParameter, TableConfig, TableLookup } from "../optimizers/index.js";
+import { fromBf16, type Span, toBf16 } from "../util/index.js";
 import { type Batch, longestIn, maxEntriesIn, paddedLength, type SlicePosition } from "./batch.js";
 import type { UnknownCounts } from "./distinct-ids.js";
 import type { Column } from "./evaluators/index.js";

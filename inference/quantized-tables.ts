@@ -12,8 +12,9 @@ import { ceilDiv, checkFitsHost } from "../compute/index.js";
 import { hashKey } from "../embedding/index.js";
 import { type TensorReader, UsageError } from "../files/index.js";
 import type { GradientMachine } from "../gradientmachine/index.js";
-import { type FoundRows, piecesOf, type Span, type TableConfig } from "../optimizers/index.js";
+import type { FoundRows, TableConfig } from "../optimizers/index.js";
 import { rowsInPiece } from "../pserver/index.js";
+import { piecesOf, type Span } from "../util/index.js";
 import { pullWith, type ServedTables } from "./served-tables.js";
 
 /** A typed array has at most 2³² elements in Node 20, so rows lie in pages. */

@@ -1,7 +1,8 @@
 // The blocks of an arena that an update's graph covers: all of them, or some that are chosen at run time.
 
 import * as t from "../compute/index.js";
-import { BLOCK_SIZE, type Span } from "./blocks.js";
+import type { Span } from "../util/index.js";
+import { BLOCK_SIZE } from "./blocks.js";
 
 /** Both give a flat tensor, with a value for each weight of the blocks. */
 export interface BlockView {

@@ -3,7 +3,7 @@
 
 import { assign, ceilDiv, labelled, product, reshape, slice, Variable } from "../compute/index.js";
 import type { Assignment, Device, Shape, Tensor } from "../compute/index.js";
-import { joinArrays } from "../util/index.js";
+import { evenShare, joinArrays, overlap, piecesOf, type Span } from "../util/index.js";
 import type { ParamOptions } from "./param-options.js";
 import type { TableConfig } from "./tables/config.js";
 
@@ -11,12 +11,6 @@ export const BLOCK_SIZE = 1024;
 
 /** A gradient leaves its device in buckets of this many values, while backward goes on. */
 const BUCKET_SIZE = 1 << 20;
-
-/** A run of elements of the flat vector. */
-export interface Span {
-  readonly offset: number;
-  readonly size: number;
-}
 
 export interface ParameterShape {
   readonly name: string;
@@ -68,27 +62,6 @@ export class ParameterLayout {
     const { offset, size } = evenShare({ offset: 0, size: this.blocks }, index, count);
     return { offset: offset * BLOCK_SIZE, size: size * BLOCK_SIZE };
   }
-}
-
-export function overlap(a: Span, b: Span): Span {
-  const offset = Math.max(a.offset, b.offset);
-  return { offset, size: Math.max(0, Math.min(a.offset + a.size, b.offset + b.size) - offset) };
-}
-
-/** Part `index` of a span that is cut into `count` parts whose sizes differ by at most one. */
-export function evenShare(span: Span, index: number, count: number): Span {
-  const start = ceilDiv(span.size * index, count);
-  return { offset: span.offset + start, size: ceilDiv(span.size * (index + 1), count) - start };
-}
-
-/** The rows of `span` in an array whose rows have `width` elements. */
-export const subarrayOf = <T extends Uint32Array | Float32Array>(array: T, width: number, { offset, size }: Span): T =>
-  array.subarray(offset * width, (offset + size) * width) as T;
-
-/** Cuts a span into pieces of `size`, the last of which may be shorter. */
-export function* piecesOf(span: Span, size: number): Generator<Span> {
-  for (let done = 0; done < span.size; done += size)
-    yield { offset: span.offset + done, size: Math.min(size, span.size - done) };
 }
 
 interface Arena extends Span {

@@ -1,8 +1,8 @@
 // A vector as the host sees it. On the CPU that is the device's own memory, so nothing is copied. It is always shared
 // memory, so that other threads can send it.
 
-import { sharedArray } from "../util/index.js";
-import type { BlockVector, Span } from "./blocks.js";
+import { sharedArray, type Span } from "../util/index.js";
+import type { BlockVector } from "./blocks.js";
 
 export class HostView {
   readonly #values: Float32Array;

@@ -1,5 +1,5 @@
-export { BLOCK_SIZE, BlockVector, evenShare, overlap, ParameterLayout, piecesOf, subarrayOf } from "./blocks.js";
-export type { PlacedParameter, Span } from "./blocks.js";
+export { BLOCK_SIZE, BlockVector, ParameterLayout } from "./blocks.js";
+export type { PlacedParameter } from "./blocks.js";
 export { allBlocks } from "./block-views.js";
 export { traceRule } from "./custom.js";
 export type { LinearOptions } from "./linear/options.js";

@@ -2,8 +2,9 @@
 // A step is `computeSquaredNorms` and then `apply`; between them, the owners of other spans may supply their blocks' norms.
 
 import * as t from "../compute/index.js";
+import type { Span } from "../util/index.js";
 import { allBlocks, type BlockView, chosenBlocks } from "./block-views.js";
-import { BLOCK_SIZE, type BlockVector, type ParameterLayout, type Span } from "./blocks.js";
+import { BLOCK_SIZE, type BlockVector, type ParameterLayout } from "./blocks.js";
 import type { LossScale } from "./loss-scale.js";
 import type { OptimizerOptions } from "./options.js";
 import { createRule, flushed, type Rule, type Settings, settingsOf } from "./rules.js";

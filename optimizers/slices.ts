@@ -1,6 +1,6 @@
 // Sums over all the rows of a job, of which each trainer holds some slices.
 
-import { piecesOf } from "./blocks.js";
+import { piecesOf } from "../util/index.js";
 
 export interface SliceGroup {
   /** This trainer holds slices rank, rank + trainers, and so on. */

@@ -2,9 +2,8 @@
 
 import { deserialize, serialize } from "node:v8";
 import { ceilDiv } from "../compute/index.js";
-import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { asBytes, joinArrays } from "../util/index.js";
+import { asBytes, joinArrays, piecesOf } from "../util/index.js";
 import type { ProcessGroup } from "./process-group.js";
 
 /** Sends to each of `ranks`. A group passes pieces of f32, so the value goes as its length and then as its bytes, padded. */

@@ -1,7 +1,8 @@
 // How vectors and rows are cut into the pieces that fit a message.
 
-import { BLOCK_SIZE, type Span } from "../optimizers/index.js";
+import { BLOCK_SIZE } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
+import type { Span } from "../util/index.js";
 
 /** A span's pieces, cut on one grid so that every sender cuts alike. */
 export function alignedPieces({ offset, size }: Span): Span[] {

@@ -5,12 +5,12 @@ import type {
   OptimizerOptions,
   PassObjective,
   SearchState,
-  Span,
   TableLookup,
   TableSettings,
   Trainable,
 } from "../optimizers/index.js";
 import type { SentRecoveryState } from "../proto/index.js";
+import type { Span } from "../util/index.js";
 import type { StepAction } from "./process-group.js";
 import type { Tables } from "./tables.js";
 import type { WireType } from "./wire.js";

@@ -3,7 +3,7 @@
 import { ceilDiv } from "../compute/index.js";
 import { BatchBuffer, type Dataset } from "../data/index.js";
 import { type Batch, type GradientMachine, type StatisticsFitter, statisticsFitter } from "../gradientmachine/index.js";
-import { evenShare } from "../optimizers/index.js";
+import { evenShare } from "../util/index.js";
 
 /** The size of the sample that the statistics are fitted to: whichever of these is more. */
 const SAMPLE = { slices: 32, rows: 8192 };

@@ -13,10 +13,10 @@ import {
   type UnknownCounts,
 } from "../gradientmachine/index.js";
 import { inWholeGroups, RetrievalScoring, scoringCapacity } from "../inference/index.js";
-import { piecesOf, stepRuleOf } from "../optimizers/index.js";
+import { stepRuleOf } from "../optimizers/index.js";
 import { modes, receiveObject, sendObject } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { withTimeout } from "../util/index.js";
+import { piecesOf, withTimeout } from "../util/index.js";
 import { sliceCapacity } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 import { gatherSummaries } from "./split.js";

@@ -11,9 +11,9 @@ import {
   shardedStoresOf,
   tableTensors,
 } from "../checkpoint/index.js";
-import type { SavedKind, ShardManifest } from "../checkpoint/index.js";
+import type { ShardManifest } from "../checkpoint/index.js";
 import type { LoadedData } from "../data/index.js";
-import type { TensorSource } from "../files/index.js";
+import type { SavedKind, TensorSource } from "../files/index.js";
 import { type Clock, createRule, isLinear, isQuasiNewton, slotsOf, type TableConfig } from "../optimizers/index.js";
 import { modes, type TrainerUpdater } from "../pserver/index.js";
 import type { Preparation } from "./preparation.js";

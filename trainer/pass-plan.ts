@@ -3,8 +3,9 @@
 import { ceilDiv, range, sumOf } from "../compute/index.js";
 import type { Dataset } from "../data/index.js";
 import { type Job, slicesIn } from "../job/index.js";
-import { evenShare, isLinear, type Span } from "../optimizers/index.js";
+import { isLinear } from "../optimizers/index.js";
 import { modes } from "../pserver/index.js";
+import { evenShare, type Span } from "../util/index.js";
 
 /** This trainer computes slices rank, rank + trainers, and so on. Accumulation multiplies a batch's rows and its slices. */
 export interface SliceAssignment {

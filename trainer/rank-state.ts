@@ -3,9 +3,10 @@
 
 import { range } from "../compute/index.js";
 import type { TensorReader, TensorSource } from "../files/index.js";
-import { piecesOf, type PlacedParameter, type Span } from "../optimizers/index.js";
+import type { PlacedParameter } from "../optimizers/index.js";
 import type { ProcessGroup, Vector } from "../pserver/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
+import { piecesOf, type Span } from "../util/index.js";
 import { slotsIn } from "./model-state.js";
 import type { Preparation } from "./preparation.js";
 

@@ -6,9 +6,9 @@ import type { Position } from "../checkpoint/index.js";
 import { BatchBuffer, GatheringThreads, type Rows } from "../data/index.js";
 import { type Batch, MIN_THREADED_IDS, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
 import { plateauPatienceOf } from "../job/index.js";
-import { subarrayOf, type TableLookup } from "../optimizers/index.js";
+import type { TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
-import { Deferred, inBackground } from "../util/index.js";
+import { Deferred, inBackground, subarrayOf } from "../util/index.js";
 import type { DataPlan } from "./pass-plan.js";
 import type { Replica } from "./process.js";
 

@@ -6,9 +6,8 @@ import { type Dataset, digestOf, type LoadedData, rowOrder } from "../data/index
 import { copyTensors, type TensorSource, UsageError } from "../files/index.js";
 import type { Network, Scores } from "../gradientmachine/index.js";
 import { checkPlateau, type Job, type JobDocument, plateauPatienceOf } from "../job/index.js";
-import { piecesOf } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import { suggestion } from "../util/index.js";
+import { piecesOf, suggestion } from "../util/index.js";
 
 /** The suffix of the best pass's tensors in a checkpoint. */
 const BEST = ".best";

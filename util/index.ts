@@ -29,5 +29,6 @@ export { appendTo } from "./multimap.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
 export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";
+export { evenShare, overlap, piecesOf, type Span, subarrayOf } from "./spans.js";
 export { collectGarbage, withV8Flag } from "./v8.js";
 export { type CallMessage, notify, PendingCalls, serveCalls, WorkerClient } from "./worker-client.js";

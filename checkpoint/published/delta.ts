@@ -13,8 +13,8 @@ import {
   UsageError,
   writeTensors,
 } from "../../files/index.js";
-import { piecesOf, type Span } from "../../optimizers/index.js";
 import { rowsInPiece } from "../../pserver/index.js";
+import { piecesOf, type Span } from "../../util/index.js";
 import { checkVersion, type Publication, publicationSchema, VERSION_METADATA } from "../saved.js";
 import { tensorName } from "../weights/specs.js";
 

@@ -1,8 +1,7 @@
 // A base model with deltas laid over it, read as if it were one file. Only the deltas' newest values are held in memory.
 
-import { hashKey } from "../../embedding/index.js";
-import { piecesOf, type Span } from "../../optimizers/index.js";
-import { joinArrays } from "../../util/index.js";
+import { DistinctKeys } from "../../embedding/index.js";
+import { joinArrays, piecesOf, type Span } from "../../util/index.js";
 import type { ModelTensors } from "../saved.js";
 import { tensorName } from "../weights/specs.js";
 import { LazyStateDict, type LazyTensor, lazyTensor, lazyTensors, readerOfRows } from "../weights/state-dict.js";
@@ -10,53 +9,16 @@ import type { Delta } from "./delta.js";
 
 const KEYS_AT_A_TIME = 2 ** 17;
 
-/** Numbers keys of two words in the order of their coming. A Map of bigints would take ten times the memory. */
-class KeyNumbers {
-  count = 0;
-  readonly keys: Uint32Array;
-  /** Open addressing. A slot holds 1 + a key's number. */
-  readonly #slots: Uint32Array;
-
-  constructor(capacity: number) {
-    this.keys = new Uint32Array(2 * capacity);
-    this.#slots = new Uint32Array(2 * capacity + 1);
-  }
-
-  /** The number of key `i` of `keys`, or −1. */
-  find(keys: Uint32Array, i: number): number {
-    return this.#slots[this.#slotOf(keys[2 * i], keys[2 * i + 1])] - 1;
-  }
-
-  /** Returns whether the key is new. */
-  add(keys: Uint32Array, i: number): boolean {
-    const slot = this.#slotOf(keys[2 * i], keys[2 * i + 1]);
-    if (this.#slots[slot]) return false;
-    this.keys[2 * this.count] = keys[2 * i];
-    this.keys[2 * this.count + 1] = keys[2 * i + 1];
-    this.#slots[slot] = ++this.count;
-    return true;
-  }
-
-  #slotOf(low: number, high: number): number {
-    const { keys } = this;
-    const slots = this.#slots;
-    let slot = (hashKey(low, high) >>> 0) % slots.length;
-    while (slots[slot] && (keys[2 * slots[slot] - 2] !== low || keys[2 * slots[slot] - 1] !== high))
-      slot = (slot + 1) % slots.length;
-    return slot;
-  }
-}
-
 /** What all the deltas come to, for one table: every key that they name, and the rows of those that they leave. */
 interface Patch {
-  readonly named: KeyNumbers;
+  readonly named: DistinctKeys;
   readonly keys: Uint32Array;
   readonly rows: Float32Array;
 }
 
 async function readPatch(table: string, deltas: readonly Delta[]): Promise<Patch> {
   const countIn = ({ file }: Delta, list: string): number => file.tensors.get(tensorName(table, list))!.shape[0];
-  const named = new KeyNumbers(
+  const named = new DistinctKeys(
     deltas.reduce((sum, delta) => sum + countIn(delta, "keys") + countIn(delta, "removed"), 0),
   );
   const kept = { keys: [new Uint32Array()], rows: [new Float32Array()] };
@@ -65,13 +27,16 @@ async function readPatch(table: string, deltas: readonly Delta[]): Promise<Patch
     const [, width] = delta.file.tensors.get(table)!.shape;
     for await (const { keys, rows } of delta.rows(table)) {
       const first = named.count;
-      for (let i = 0; i < keys.length / 2; i++)
-        if (named.add(keys, i)) rows.copyWithin((named.count - 1 - first) * width, i * width, (i + 1) * width);
+      for (let i = 0; i < keys.length / 2; i++) {
+        const known = named.count;
+        if (named.add(keys[2 * i], keys[2 * i + 1]) === known)
+          rows.copyWithin((known - first) * width, i * width, (i + 1) * width);
+      }
       kept.keys.push(named.keys.slice(2 * first, 2 * named.count));
       kept.rows.push(rows.slice(0, (named.count - first) * width));
     }
     const removed = await delta.keys(table, "removed");
-    for (let i = 0; i < removed.length / 2; i++) named.add(removed, i);
+    for (let i = 0; i < removed.length / 2; i++) named.add(removed[2 * i], removed[2 * i + 1]);
   }
   return { named, keys: joinArrays(kept.keys), rows: joinArrays(kept.rows) };
 }
@@ -82,9 +47,9 @@ function patchedArray(base: LazyTensor, { named, rows }: Patch): LazyTensor {
   const patched = new Uint32Array(rows.buffer);
   const read = readerOfRows(width, async ({ offset, size }) => {
     const values = new Uint32Array(await base.read(offset * width, size * width));
-    for (const key = Uint32Array.of(offset, 0); key[0] < offset + size; key[0]++) {
-      const number = named.find(key, 0);
-      if (number >= 0) values.set(patched.subarray(number * width, (number + 1) * width), (key[0] - offset) * width);
+    for (let row = 0; row < size; row++) {
+      const number = named.find(offset + row, 0);
+      if (number >= 0) values.set(patched.subarray(number * width, (number + 1) * width), row * width);
     }
     return values;
   });
@@ -112,12 +77,12 @@ function keptThenAdded(base: LazyTensor, kept: Uint32Array, added: Uint32Array):
 }
 
 /** The numbers of a hash table's rows whose keys no delta names. */
-async function unnamedRows(keys: LazyTensor, named: KeyNumbers): Promise<Uint32Array> {
+async function unnamedRows(keys: LazyTensor, named: DistinctKeys): Promise<Uint32Array> {
   const rows = new Uint32Array(keys.shape[0]);
   let count = 0;
   for (const { offset, size } of piecesOf({ offset: 0, size: rows.length }, KEYS_AT_A_TIME)) {
     const some = new Uint32Array(await keys.read(offset, size));
-    for (let i = 0; i < size; i++) if (named.find(some, i) < 0) rows[count++] = offset + i;
+    for (let i = 0; i < size; i++) if (named.find(some[2 * i], some[2 * i + 1]) < 0) rows[count++] = offset + i;
   }
   return rows.subarray(0, count);
 }

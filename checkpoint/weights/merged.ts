@@ -2,7 +2,7 @@
 
 import type { TensorReader } from "../../files/index.js";
 import { type Adapter, adapterTensorsOf, type Network } from "../../gradientmachine/index.js";
-import { overlap, type Span } from "../../optimizers/index.js";
+import { overlap, type Span } from "../../util/index.js";
 import { type LazyTensor, lazyTensor, readerOfRows, readValues } from "./state-dict.js";
 
 /** An adapter's A, of [rank, in], and its B, of [rows, rank]. */

@@ -3,8 +3,7 @@
 import { ceilDiv, product } from "../../compute/index.js";
 import { type Dtype, type TensorReader, UsageError } from "../../files/index.js";
 import type { Network, TensorSpec } from "../../gradientmachine/index.js";
-import { overlap, piecesOf, type Span } from "../../optimizers/index.js";
-import { joinArrays } from "../../util/index.js";
+import { joinArrays, overlap, piecesOf, type Span } from "../../util/index.js";
 import type { NameMap } from "./name-map.js";
 
 const CHUNK_SIZE = 1 << 18;

@@ -2,7 +2,8 @@
 // block, so their total does not depend on the number of shards.
 
 import { ceilDiv, range } from "../../compute/index.js";
-import { BLOCK_SIZE, overlap, type ParameterLayout, type Span } from "../blocks.js";
+import { overlap, type Span } from "../../util/index.js";
+import { BLOCK_SIZE, type ParameterLayout } from "../blocks.js";
 import type { QuasiNewtonOptions } from "./options.js";
 
 /** Each kind, with the vectors and the scalars that it takes. */

@@ -2,7 +2,7 @@
 
 import { ceilDiv, hashWords } from "../../compute/index.js";
 import { BUCKET_SIZE, type Buckets, bucketsFor, hashKey, SLOT_BYTES } from "../../embedding/index.js";
-import { evenShare } from "../blocks.js";
+import { evenShare } from "../../util/index.js";
 import { type StoreShape, widthOf } from "./config.js";
 
 /** One of `count` servers. */

@@ -2,8 +2,7 @@
 
 import { byBackend, ceilDiv } from "../../compute/index.js";
 import type { CpuKeyIndex, Entries } from "../../embedding/index.js";
-import { asWords } from "../../util/index.js";
-import { piecesOf } from "../blocks.js";
+import { asWords, piecesOf } from "../../util/index.js";
 import { idOf } from "./sharding.js";
 import type { RowStore } from "./store.js";
 

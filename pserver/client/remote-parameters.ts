@@ -1,18 +1,11 @@
 // The dense parameters on a job's servers, as one vector: each call goes to the shards that it concerns.
 
 import { range } from "../../compute/index.js";
-import { type Clock, EXPONENTS, overlap, piecesOf, squaredNormOf, storesOf, UNSCALED } from "../../optimizers/index.js";
-import type {
-  BlockVector,
-  HostView,
-  Operation,
-  OptimizerOptions,
-  ParameterLayout,
-  Span,
-} from "../../optimizers/index.js";
+import { type Clock, EXPONENTS, squaredNormOf, storesOf, UNSCALED } from "../../optimizers/index.js";
+import type { BlockVector, HostView, Operation, OptimizerOptions, ParameterLayout } from "../../optimizers/index.js";
 import type { PullReply, SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
 import { PIECE_SIZE, toFloats } from "../../rpc/index.js";
-import { asBytes, Deferred, inBackground, joinArrays } from "../../util/index.js";
+import { asBytes, Deferred, inBackground, joinArrays, overlap, piecesOf, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import { type OrderedGradient, gradientLookups } from "../table-gradients.js";
 import type { StepAction } from "../process-group.js";

@@ -3,19 +3,20 @@
 
 import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
-import { ownersOf, piecesOf, subarrayOf, widthOf } from "../../optimizers/index.js";
-import type {
-  Clock,
-  FoundRows,
-  RowChanges,
-  Span,
-  SparseGradient,
-  StoreShape,
-  TableLookup,
-} from "../../optimizers/index.js";
+import { ownersOf, widthOf } from "../../optimizers/index.js";
+import type { Clock, FoundRows, RowChanges, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
 import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "../../proto/index.js";
 import { toFloats, toWords } from "../../rpc/index.js";
-import { asBytes, Deferred, gatherByIndex, inBackground, scatterByIndex } from "../../util/index.js";
+import {
+  asBytes,
+  Deferred,
+  gatherByIndex,
+  inBackground,
+  piecesOf,
+  scatterByIndex,
+  type Span,
+  subarrayOf,
+} from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, widthOfWire, type WireType } from "../wire.js";

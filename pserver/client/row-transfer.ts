@@ -10,8 +10,8 @@ import {
   Variable,
 } from "../../compute/index.js";
 import { NONE } from "../../embedding/index.js";
-import type { Span, TableLookup } from "../../optimizers/index.js";
-import { asFloats, scatterByIndex, sharedArray } from "../../util/index.js";
+import type { TableLookup } from "../../optimizers/index.js";
+import { asFloats, scatterByIndex, sharedArray, type Span } from "../../util/index.js";
 import { decodeRowsInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
 
 /** Takes the rows of one pull. They may be used once `finish` has resolved. */

@@ -1,8 +1,7 @@
 // The gradient of one step on one server. Its slices are added in order, whatever the order in which they arrive.
 
-import type { Span } from "../../optimizers/index.js";
 import { PreconditionError } from "../../rpc/index.js";
-import { addInto, type ArrayPool, asBytes, asWords, copyInto, Deferred } from "../../util/index.js";
+import { addInto, type ArrayPool, asBytes, asWords, copyInto, Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import { type Wire } from "../wire.js";

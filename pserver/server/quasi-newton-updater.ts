@@ -1,9 +1,10 @@
 // The updater that a server hosts for L-BFGS and OWL-QN. A step only leaves the trainers' gradient in its shard of the
 // history. All else is done by trainer 0's operations, and what trainers pull is the trial weights.
 
-import { LbfgsHistory, OPERATIONS, overlap } from "../../optimizers/index.js";
-import type { Operation, QuasiNewtonOptions, Span } from "../../optimizers/index.js";
+import { LbfgsHistory, OPERATIONS } from "../../optimizers/index.js";
+import type { Operation, QuasiNewtonOptions } from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
+import { overlap, type Span } from "../../util/index.js";
 import type { StatePiece } from "../updater.js";
 import type { Wait } from "./barrier.js";
 import type { ShardState } from "./shard-state.js";

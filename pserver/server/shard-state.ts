@@ -2,9 +2,9 @@
 
 import { type Device, type Precision, Variable } from "../../compute/index.js";
 import { BlockVector, HostView, LossScale, Optimizer, stepRuleOf, TIME_ZERO } from "../../optimizers/index.js";
-import type { Method, ParameterLayout, Span } from "../../optimizers/index.js";
+import type { Method, ParameterLayout } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
-import { ArrayPool } from "../../util/index.js";
+import { ArrayPool, type Span } from "../../util/index.js";
 import { LocalTables } from "../tables.js";
 import { Wire } from "../wire.js";
 import { readPlan } from "./plan.js";

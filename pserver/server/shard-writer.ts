@@ -1,10 +1,10 @@
 // Writes a server's shard to a file of the run's folder, as it was at one step, while training goes on.
 
-import { access, constants, readFile, stat } from "node:fs/promises";
+import { access, constants, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { sumOf } from "../../compute/index.js";
-import { type TensorSource, writeTensors } from "../../files/index.js";
+import { checkpointModeIn, lockPath, type TensorSource, writeTensors } from "../../files/index.js";
 import { RECORD_HEAD, type Snapshot, takeSnapshot } from "../../optimizers/index.js";
 import type { SaveShardRequest, SentSaveShardReply } from "../../proto/index.js";
 import { PreconditionError } from "../../rpc/index.js";
@@ -45,7 +45,7 @@ export class ShardWriter {
   /** Whether the folder is writable, and the one whose lock says `lock`. */
   async canSave(lock: string): Promise<boolean> {
     if (this.folder === undefined) return false;
-    return Promise.all([readFile(join(this.folder, "lock"), "utf8"), access(this.folder, constants.W_OK)]).then(
+    return Promise.all([readFile(lockPath(this.folder), "utf8"), access(this.folder, constants.W_OK)]).then(
       ([found]) => found.trimEnd() === lock,
       () => false,
     );
@@ -121,9 +121,8 @@ export class ShardWriter {
       });
     const tensors = [...stores, ...dense.map((tensor) => watched(tensor, (page) => allFinite(asFloats(page))))];
     try {
-      // A shard is as private as the checkpoint that it replaces.
-      const { mode } = await stat(join(this.folder!, "checkpoint.safetensors")).catch(() => ({ mode: 0o666 }));
-      await writeTensors(join(this.folder!, name), tensors, shardMetadata(name), { tag, check }, mode & 0o777);
+      const mode = await checkpointModeIn(this.folder!);
+      await writeTensors(join(this.folder!, name), tensors, shardMetadata(name), { tag, check }, mode);
     } finally {
       for (const snapshot of snapshots) snapshot.close();
       tables.beforeStep = undefined;

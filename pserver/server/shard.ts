@@ -1,7 +1,6 @@
 // One server's part of a running job: the calls that synchronous and asynchronous jobs have in common.
 
 import { copyTensors, type TensorSource } from "../../files/index.js";
-import type { Span } from "../../optimizers/index.js";
 import type {
   ClaimRequest,
   FinishBatchRequest,
@@ -19,7 +18,7 @@ import type {
   VectorOpsRequest,
 } from "../../proto/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
-import { Deferred } from "../../util/index.js";
+import { Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
 import { denseTensorName } from "../shard-files.js";
 import type { Usage } from "../tables.js";

@@ -1,15 +1,7 @@
 // A server's answers to calls about tables. A device trusts its keys and sizes, so each is checked here first.
 
 import { setImmediate } from "node:timers/promises";
-import {
-  type Clock,
-  ownersOf,
-  piecesOf,
-  type RowStore,
-  type ShardNumber,
-  type Span,
-  subarrayOf,
-} from "../../optimizers/index.js";
+import { type Clock, ownersOf, type RowStore, type ShardNumber } from "../../optimizers/index.js";
 import type {
   ListChangesReply,
   EraseRowsRequest,
@@ -21,7 +13,17 @@ import type {
   WriteRowsRequest,
 } from "../../proto/index.js";
 import { PreconditionError, toFloats, toWords } from "../../rpc/index.js";
-import { ArrayPool, asBytes, gatherByIndex, inBackground, joinArrays, SerialQueue } from "../../util/index.js";
+import {
+  ArrayPool,
+  asBytes,
+  gatherByIndex,
+  inBackground,
+  joinArrays,
+  piecesOf,
+  SerialQueue,
+  type Span,
+  subarrayOf,
+} from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";

@@ -1,15 +1,8 @@
 // The updaters that a server hosts, which apply the optimizer to its shard.
 
-import {
-  BLOCK_SIZE,
-  BlockVector,
-  type Clock,
-  type Operation,
-  overlap,
-  type SpeculativeStep,
-  type Span,
-} from "../../optimizers/index.js";
+import { BLOCK_SIZE, BlockVector, type Clock, type Operation, type SpeculativeStep } from "../../optimizers/index.js";
 import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
+import { overlap, type Span } from "../../util/index.js";
 import { fragmentMask } from "../pieces.js";
 import { TableGradients } from "../table-gradients.js";
 import { ParameterUpdater, type StatePiece } from "../updater.js";

@@ -3,8 +3,8 @@
 // Tables stay on the servers, and take every step.
 
 import { add, assign, mul, type Program, sub } from "../../compute/index.js";
-import { HostView, joinParts, type Span, type SparseGradient, type TableConfig } from "../../optimizers/index.js";
-import { asBytes, joinArrays } from "../../util/index.js";
+import { HostView, joinParts, type SparseGradient, type TableConfig } from "../../optimizers/index.js";
+import { asBytes, joinArrays, type Span } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";

@@ -2,8 +2,8 @@
 
 import { range } from "../../compute/index.js";
 import { Booster, broadcast, DivergenceError, ParameterLayout, stepRuleOf } from "../../optimizers/index.js";
-import type { BlockVector, BoosterSetup, Span } from "../../optimizers/index.js";
-import type { Phases } from "../../util/index.js";
+import type { BlockVector, BoosterSetup } from "../../optimizers/index.js";
+import type { Phases, Span } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";

@@ -1,7 +1,8 @@
 // The base of the updaters whose dense optimizer runs on the trainer's own device.
 
 import { assign, type Program } from "../../compute/index.js";
-import { Optimizer, type Span, type TableSettings } from "../../optimizers/index.js";
+import { Optimizer, type TableSettings } from "../../optimizers/index.js";
+import type { Span } from "../../util/index.js";
 import { TableGradients } from "../table-gradients.js";
 import { LocalTables } from "../tables.js";
 import { TrainerUpdater } from "../updater.js";

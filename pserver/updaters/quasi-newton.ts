@@ -8,13 +8,12 @@ import {
   HostView,
   LbfgsHistory,
   LbfgsSearch,
-  piecesOf,
   stepRuleOf,
   sumOverSlices,
 } from "../../optimizers/index.js";
-import type { BlockVector, Operation, QuasiNewtonOptions, SliceGroup, Span } from "../../optimizers/index.js";
+import type { BlockVector, Operation, QuasiNewtonOptions, SliceGroup } from "../../optimizers/index.js";
 import { PIECE_SIZE } from "../../rpc/index.js";
-import { addInto } from "../../util/index.js";
+import { addInto, piecesOf, type Span } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { RemoteParameters } from "../client/remote-parameters.js";
 import { LocalTables } from "../tables.js";

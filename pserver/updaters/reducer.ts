@@ -2,8 +2,8 @@
 // others. That moves as many bytes as a ring, in two hops, and gives the same bits that servers would.
 
 import { otherRanks, type Peers } from "../../collective/index.js";
-import { evenShare, type HostView, type Span } from "../../optimizers/index.js";
-import { addInto, asBytes, copyInto, inBackground, sharedArray } from "../../util/index.js";
+import type { HostView } from "../../optimizers/index.js";
+import { addInto, asBytes, copyInto, evenShare, inBackground, sharedArray, type Span } from "../../util/index.js";
 import type { Wire } from "../wire.js";
 
 export class Reducer {

@@ -1,8 +1,8 @@
 // The updaters of a trainer whose optimizer is on parameter servers: they push gradients and pull weights.
 
-import { type Clock, HostView, type Span } from "../../optimizers/index.js";
+import { type Clock, HostView } from "../../optimizers/index.js";
 import { isLoopback, PIECE_SIZE } from "../../rpc/index.js";
-import { asBytes, joinArrays } from "../../util/index.js";
+import { asBytes, joinArrays, type Span } from "../../util/index.js";
 import type { ParameterClient } from "../client/client.js";
 import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";

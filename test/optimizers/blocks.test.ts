@@ -2,7 +2,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as t from "../../dist/compute/index.js";
-import { BLOCK_SIZE, BlockVector, piecesOf, type Span } from "../../dist/optimizers/index.js";
+import { BLOCK_SIZE, BlockVector } from "../../dist/optimizers/index.js";
+import { piecesOf, type Span } from "../../dist/util/index.js";
 import { describeOnDevices } from "../support/devices.js";
 import { layoutOf, limited, randomVector } from "./support.js";
 

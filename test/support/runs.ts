@@ -2,10 +2,11 @@
 import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import type { SavedKind } from "../../dist/files/index.js";
 import { parseOverride } from "../../dist/job/index.js";
 import { runJob } from "../../dist/launch/index.js";
 import type { RunRequest } from "../../dist/trainer/index.js";
-import { type SavedKind, openSaved } from "../../dist/checkpoint/saved.js";
+import { openSaved } from "../../dist/checkpoint/saved.js";
 import { concatChunks } from "../../dist/checkpoint/state.js";
 import type { Event, Workspace } from "./cli.js";
 

@@ -5,7 +5,8 @@ import { UsageError } from "../../files/index.js";
 import type { Network } from "../../gradientmachine/index.js";
 import { inputsOf, inputWidthOf } from "../../inference/index.js";
 import type { Job } from "../../job/index.js";
-import type { Examples, Span } from "../../optimizers/index.js";
+import type { Examples } from "../../optimizers/index.js";
+import type { Span } from "../../util/index.js";
 
 /** An entry is two words of one array. */
 const MAX_ENTRIES = 2 ** 30;

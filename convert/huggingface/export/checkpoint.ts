@@ -5,8 +5,7 @@ import { readValues, type SavedFile, storedParts, toStored } from "../../../chec
 import { product } from "../../../compute/index.js";
 import { UsageError } from "../../../files/index.js";
 import { type Adapter, adapterTensorsOf, isWithin, type Network } from "../../../gradientmachine/index.js";
-import { overlap } from "../../../optimizers/index.js";
-import { formatShape } from "../../../util/index.js";
+import { formatShape, overlap } from "../../../util/index.js";
 import type { Body } from "../families/family.js";
 import type { Head } from "../heads.js";
 import { namesOf } from "../model.js";
