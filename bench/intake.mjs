@@ -29,7 +29,7 @@ async function send({ address, rank, trainers, lanes }) {
   const plan = rank === 0 ? { parameters, optimizer, tables, slices: trainers } : undefined;
   const place = { servers: [address], job: "intake", rank, trainers };
   const client = await ParameterClient.connect({ ...place, plan, threads: lanes, timeoutSeconds: TIMEOUT_SECONDS });
-  const servers = new RemoteParameters(client, layout, weights, { optimizer, wire: "f32" });
+  const servers = await RemoteParameters.create(client, layout, weights, { optimizer, wire: "f32" });
   if (rank === 0) await servers.start();
   const pushes = {
     rows: () => servers.tables.pushLookup({ table: "table", keys, counts, rows, gradient }, rank),

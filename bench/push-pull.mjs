@@ -3,6 +3,7 @@
 import { openDevice, range } from "../dist/compute/index.js";
 import { BlockVector, HostView, optimizerSchema, ParameterLayout } from "../dist/optimizers/index.js";
 import { ParameterClient } from "../dist/pserver/index.js";
+import { widthOfWire } from "../dist/pserver/wire.js";
 import { RemoteParameters } from "../dist/pserver/client/remote-parameters.js";
 import { parseAddress } from "../dist/rpc/index.js";
 import { asBytes } from "../dist/util/memory.js";
@@ -25,7 +26,7 @@ async function timed(name, work) {
 }
 
 const client = await ParameterClient.connect({ ...place, plan, threads: 0, timeoutSeconds: 60 });
-const servers = new RemoteParameters(client, layout, weights, { optimizer, wire });
+const servers = await RemoteParameters.create(client, layout, weights, { optimizer, wire });
 await servers.start();
 for (const step of range(7)) {
   await timed("push", () => servers.push(0, gradients).finish());
@@ -36,7 +37,7 @@ for (const step of range(7)) {
 const [last] = await weights.read({ offset: layout.size - 1, size: 1 });
 if (Math.abs(last + 7 * optimizer.learningRate) > 1e-4) throw new Error(`seven steps left a weight at ${last}`);
 for (const [call, all] of Object.entries(times)) {
-  const [ms, bytes] = [all.sort((a, b) => a - b)[3], layout.size * servers.wire.width];
+  const [ms, bytes] = [all.sort((a, b) => a - b)[3], layout.size * widthOfWire(wire)];
   console.log(JSON.stringify({ call, wire, bytes, ms, busbw: bytes / ms / 1e6 }));
 }
 await client.leave();

@@ -4,7 +4,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ceilDiv, range, roundUp } from "../compute/index.js";
 import type { RankAddress } from "../proto/index.js";
-import { HANDSHAKE_SECONDS, isLoopback } from "../rpc/index.js";
+import { HANDSHAKE_SECONDS, isLoopback, type Offload } from "../rpc/index.js";
 import {
   copyInto,
   type FailureSignal,
@@ -24,7 +24,8 @@ const MIN_FRAME_BYTES = 1 << 17;
 /** A smaller transfer stays on this thread, since crossing to another would cost more than it saves. */
 const THREADED_BYTES = 1 << 18;
 
-type OnFrame = (frame: Uint8Array, byteOffset: number) => void;
+/** The frame stays until it has returned, or resolved. */
+type OnFrame = (frame: Uint8Array, byteOffset: number, offload: Offload) => void | Promise<void>;
 
 /** What an algorithm sees of the other ranks. Transfers with one peer happen in the order of their calls. */
 export interface Peers {
@@ -251,7 +252,7 @@ export class PeerMesh {
           call,
           Math.min(this.#frameBytes(byteLength), byteLength - at),
         );
-        onFrame?.(frame, at);
+        await onFrame?.(frame, at, stream.offload);
       }
     });
   }

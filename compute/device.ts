@@ -89,7 +89,7 @@ export interface ShaderDevice extends Device {
   readonly isSoftware: boolean;
   /** Compiles a shader ahead of its first `dispatch`. */
   precompile(source: ShaderSource): Promise<unknown>;
-  /** Runs a shader, and resolves as `Program.run` does. The shader is compiled and bound when it is first seen. */
+  /** Runs a shader, and resolves as `Program.run` does. It is compiled and bound when it is first seen, and later takes its place among the commands at once. */
   dispatch(shader: RawShader, workgroups: number): Promise<void>;
 }
 

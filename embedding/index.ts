@@ -11,4 +11,4 @@ export type { CpuKeyIndex } from "./cpu/key-index.js";
 export type { CpuRows } from "./cpu/rows.js";
 export * from "./keys.js";
 export { allocateRows, DeviceTable, MAX_CAPACITY } from "./table.js";
-export { Grouper, type KeyGroups } from "./webgpu/grouping.js";
+export { createKeyGroups, Grouper, type KeyGroups } from "./webgpu/grouping.js";

@@ -2,7 +2,7 @@
 
 import type { TableLookup } from "../optimizers/index.js";
 import { type Batch, type InputSpec, withoutTokenTypes } from "./batch.js";
-import { allocateNumbering, type Numbering, type NumberingTask, numberIds } from "./numbering.js";
+import { allocateNumbering, type KeyCounts, type Numbering, type NumberingTask, numberIds } from "./numbering.js";
 import type { NumberingThread } from "./numbering-thread.js";
 
 /** For each column, how many ids were read outside training, and how many of those had no row. */
@@ -19,18 +19,22 @@ interface IdsShape {
   readonly capacity?: number;
 }
 
-interface Selected extends Numbering {
+interface Selected extends Numbering, Pick<KeyCounts, "recurring"> {
   /** The batch's ids, repeats and all. */
   readonly count: number;
 }
+
+/** The most batches that may be prepared at a time, the one in use included. */
+export const MAX_PREPARED = 3;
 
 export class DistinctIds {
   readonly lookups: TableLookup[] = [];
   /** The numbering of the current batch. */
   selected!: Selected;
-  /** A double buffer: one numbering for the batch in use, and one for a batch that has been prepared. */
+  /** Prepared batches take these in turn. */
   readonly #arrays: Numbering[] = [];
   #turn = 0;
+  #last?: Selected;
   readonly #prepared = new WeakMap<Batch, Selected>();
 
   constructor(
@@ -38,18 +42,27 @@ export class DistinctIds {
     private readonly shape: IdsShape,
   ) {}
 
-  /** Numbers a batch's ids before it is selected, and returns its lookups. It reuses the buffer of two calls ago. */
-  async prepare(batch: Batch, shards: number, thread: NumberingThread): Promise<TableLookup[]> {
-    const task = this.#taskFor(batch, shards, (this.#turn ^= 1));
-    const { keys, counts } = this.#prepared.set(batch, resultOf(task, await thread.number(task))).get(batch)!;
-    return this.lookups.map((lookup) => ({ ...lookup, keys, counts }));
+  /**
+   * Numbers a batch's ids before it is selected, and returns its lookups. If its rows are `pulledEarly`, the keys that the
+   * last batch had too are set apart.
+   */
+  async prepare(batch: Batch, shards: number, thread: NumberingThread, pulledEarly: boolean): Promise<TableLookup[]> {
+    this.#turn = (this.#turn + 1) % MAX_PREPARED;
+    const task = {
+      ...this.#taskFor(batch, shards, this.#turn),
+      earlierKeys: pulledEarly ? this.#last?.keys : undefined,
+    };
+    const { keys, counts, recurring } = (this.#last = resultOf(task, await thread.number(task)));
+    this.#prepared.set(batch, this.#last);
+    return this.lookups.map((lookup) => ({ ...lookup, keys, counts, recurring }));
   }
 
   /** Gives the lookups the batch's distinct ids, ordered by which of `shards` has them. */
   select(batch: Batch, shards: number): void {
     const task = this.#prepared.has(batch) ? undefined : this.#taskFor(batch, shards, 0);
-    const { keys, counts } = (this.selected = task ? resultOf(task, numberIds(task)) : this.#prepared.get(batch)!);
-    for (const lookup of this.lookups) Object.assign(lookup, { keys, counts });
+    this.selected = task ? resultOf(task, numberIds(task)) : this.#prepared.get(batch)!;
+    const { keys, counts, recurring } = this.selected;
+    for (const lookup of this.lookups) Object.assign(lookup, { keys, counts, recurring });
   }
 
   /** The indices, among the batch's ids, of those that have no row. `found` says which of the distinct ids have one. */
@@ -82,8 +95,9 @@ export class DistinctIds {
   }
 }
 
-const resultOf = ({ ids, isWide, into }: NumberingTask, distinct: number): Selected => ({
+const resultOf = ({ ids, isWide, into }: NumberingTask, { distinct, recurring }: KeyCounts): Selected => ({
   ...into,
+  recurring,
   keys: into.keys.subarray(0, 2 * distinct),
   counts: into.counts.subarray(0, distinct),
   count: isWide ? ids.length / 2 : ids.length,

@@ -259,18 +259,19 @@ export class Feed {
   uploadIds(
     shape: t.Shape,
     place: (ids: Uint32Array, batch: Batch, position: SlicePosition) => unknown,
-    group = t.groupIds,
+    group: (ids: Uint32Array, rows: number) => t.GroupedIds = t.groupIds,
   ): Ids {
     const ids = new Uint32Array(t.product(shape));
     const words = this.upload(shape, "u32", (batch, position) => {
       place(ids.fill(NO_ID), batch, position);
       return ids;
     });
-    const grouping = (rows: number): t.Grouping<t.Tensor> => {
-      let grouped: ReturnType<typeof t.groupIds>;
+    const grouping = (rows: number): t.Grouping => {
+      let grouped: t.GroupedIds;
       const order = this.upload([ids.length], "u32", () => (grouped = group(ids, rows)).order);
-      const bounds = this.upload([rows + 1], "u32", () => grouped.starts);
-      return { order, starts: t.slice(bounds, 0, 0, rows), ends: t.slice(bounds, 0, 1, rows) };
+      const bounds = this.upload([rows + 1], "u32", () => grouped.bounds);
+      const runEnds = this.upload([t.runsIn(ids.length)], "u32", () => grouped.runEnds);
+      return { order, ...t.segmentsBetween(bounds, runEnds) };
     };
     return {
       words,

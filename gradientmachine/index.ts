@@ -48,5 +48,5 @@ export { type StatisticsFitter, statisticsFitter } from "./statistics.js";
 export { Subnetwork, subnetworkSchema } from "./subnetwork.js";
 export { compileTraining, type TrainingStep } from "./training-step.js";
 export { isWithin } from "./wiring.js";
-export type { UnknownCounts } from "./distinct-ids.js";
+export { MAX_PREPARED, type UnknownCounts } from "./distinct-ids.js";
 export { MIN_THREADED_IDS, NumberingThread } from "./numbering-thread.js";

@@ -1,6 +1,7 @@
 // A graph's lookups in sparse tables. The graph holds only the rows in use, which are pulled for each batch.
 
 import * as t from "../compute/index.js";
+import { createKeyGroups } from "../embedding/index.js";
 import type { TableConfig, TableLookup } from "../optimizers/index.js";
 import type { Batch, InputSpec, Sequences } from "./batch.js";
 import { DistinctIds } from "./distinct-ids.js";
@@ -43,9 +44,9 @@ export class TableLookups {
     const gradient = isTrained ? new t.Variable(rows.shape) : undefined;
     const lookup = { table, keys: none, counts: none, rows, gradient, staysOnDevice: Boolean(onDevice) };
     if (onDevice && isTrained && !items.sequence && (given!.below === Infinity) === (onDevice.capacity !== undefined)) {
-      const [order, starts, ends] = [2, 1, 1].map((times) => new t.Variable([times * tensor.size], "u32"));
-      this.#deviceGroupedLookups.set({ ...lookup, groups: { order, starts, ends } }, input);
-      return t.gather(rows, t.iota(tensor.size), () => ({ order, starts, ends }));
+      const groups = createKeyGroups(tensor.size);
+      this.#deviceGroupedLookups.set({ ...lookup, groups }, input);
+      return t.gather(rows, t.iota(tensor.size), () => groups);
     }
     const key = `${input} ${capacity}`;
     if (!this.#selections.has(key)) this.#selections.set(key, this.#createSelection(input, capacity));

@@ -20,9 +20,9 @@ export interface TrainingStep extends Trainable {
   run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled?: boolean): Promise<void>;
   /**
    * Numbers a later slice's ids, and returns its lookups. Once it is used, it must be called for every slice, in order.
-   * There are two buffers, so slice n + 2 may be prepared only when slice n has run and its gradient has been read.
+   * Slice n + `MAX_PREPARED` may be prepared only when slice n has run and its gradient has been read.
    */
-  prepare(slice: Batch, thread: NumberingThread): Promise<TableLookup[]>;
+  prepare(slice: Batch, thread: NumberingThread, pulledEarly: boolean): Promise<TableLookup[]>;
   /** Compiles now what the first slice of this length would. */
   compileFor(length: number): Promise<void>;
   /** The summed loss of all slices since the last call. This waits for the device. */
@@ -111,11 +111,11 @@ export async function compileTraining(
       if (!isPulled) await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
       await program.run(finished);
     },
-    prepare: async (slice: Batch, thread: NumberingThread) => {
+    prepare: async (slice: Batch, thread: NumberingThread, pulledEarly: boolean) => {
       const [feed] = await getProgram(longestIn(slice), slice);
       const lookups: TableLookup[] = [];
       for (const selection of feed.tables.selections)
-        lookups.push(...(await selection.prepare(slice, machine.shards, thread)));
+        lookups.push(...(await selection.prepare(slice, machine.shards, thread, pulledEarly)));
       return lookups;
     },
     async compileFor(length: number) {

@@ -10,7 +10,7 @@ import type { TableConfig } from "./tables/config.js";
 export const BLOCK_SIZE = 1024;
 
 /** A gradient leaves its device in buckets of this many values, while backward goes on. */
-const BUCKET_SIZE = 1 << 20;
+export const BUCKET_SIZE = 1 << 20;
 
 export interface ParameterShape {
   readonly name: string;

@@ -8,7 +8,7 @@ export class HostView {
   readonly #values: Float32Array;
   readonly #first: number;
 
-  constructor(private readonly vector: BlockVector) {
+  constructor(readonly vector: BlockVector) {
     const { device, arenas } = vector;
     const size = arenas.reduce((sum, arena) => sum + arena.size, 0);
     // A device that shares the host's memory holds a vector in one arena.

@@ -2,6 +2,7 @@
 
 import type { ParameterClient } from "./client/client.js";
 import type { PeerGroup } from "./client/peer-group.js";
+import { RemoteParameters } from "./client/remote-parameters.js";
 import type { TrainableStep, TrainerUpdater, UpdaterSettings } from "./updater.js";
 import { AllReduceUpdater } from "./updaters/all-reduce.js";
 import { AveragingUpdater } from "./updaters/averaging.js";
@@ -20,24 +21,25 @@ interface Mode {
   readonly hasLocalWeights?: boolean;
   /** Each trainer computes whole batches at its own pace. */
   readonly isAsynchronous?: boolean;
-  createUpdater(
-    connections: Connections,
-    step: TrainableStep,
-    settings: UpdaterSettings,
-  ): TrainerUpdater | Promise<TrainerUpdater>;
+  createUpdater(connections: Connections, step: TrainableStep, settings: UpdaterSettings): Promise<TrainerUpdater>;
 }
+
+const withServers =
+  (Updater: typeof RemoteUpdater): Mode["createUpdater"] =>
+  async ({ client }, step, settings) =>
+    new Updater(await RemoteParameters.create(client!, step.layout, step.weights, settings), step, settings);
 
 export const modeNames = ["sync", "allReduce", "async", "localSgd", "elastic"] as const;
 
 export const modes: Readonly<Record<(typeof modeNames)[number], Mode>> = {
-  sync: { createUpdater: ({ client }, step, settings) => new RemoteUpdater(client!, step, settings) },
+  sync: { createUpdater: withServers(RemoteUpdater) },
   allReduce: {
     connectsPeers: true,
     createUpdater: ({ peers, client }, step, settings) => AllReduceUpdater.create(peers!, step, settings, client),
   },
   async: {
     isAsynchronous: true,
-    createUpdater: ({ client }, step, settings) => new AsyncRemoteUpdater(client!, step, settings),
+    createUpdater: withServers(AsyncRemoteUpdater),
   },
   localSgd: {
     hasLocalWeights: true,

@@ -2,7 +2,7 @@
 
 import { BLOCK_SIZE } from "../optimizers/index.js";
 import { PIECE_SIZE } from "../rpc/index.js";
-import type { Span } from "../util/index.js";
+import { piecesOf, type Span } from "../util/index.js";
 
 /** A span's pieces, cut on one grid so that every sender cuts alike. */
 export function alignedPieces({ offset, size }: Span): Span[] {
@@ -29,5 +29,14 @@ export const fragmentMask = (blocks: number, fragment: Fragment): Float32Array =
 
 /** With its key and its score or count, a row takes up to four more words. */
 export const rowsInPiece = (width: number): number => Math.floor(PIECE_SIZE / (width + 4));
+
+/** Cuts a run of keys, of which the last are `recurring`. No piece has keys of both kinds, as those are read at different times. */
+export function rowPieces({ offset, size }: Span, recurring: number, width: number): Span[] {
+  const parts = [
+    { offset, size: size - recurring },
+    { offset: offset + size - recurring, size: recurring },
+  ];
+  return parts.flatMap((part) => [...piecesOf(part, rowsInPiece(width))]);
+}
 
 export const MAX_KEYS_IN_PULL = PIECE_SIZE / 2;

@@ -4,14 +4,20 @@ import type { MethodDefinition } from "@grpc/proto-loader";
 import { asBytes, Deferred } from "../util/index.js";
 import type { Address } from "./address.js";
 import { keepMessage } from "./message-pool.js";
-import type { RawCall } from "./raw-call.js";
+import { type Offload, onThisThread, type RawCall } from "./raw-call.js";
 import { Code, PreconditionError, StatusError } from "./status.js";
 import type { Transport } from "./transport.js";
 
 /** One side of a call. A message's bytes are valid until the next `read`. */
-interface Messages<Sent, Received> {
-  write(message: Sent): Promise<void>;
+interface Messages<Sent, Received> extends Replies<Sent> {
   read(): Promise<Received | undefined>;
+}
+
+/** What a handler needs of its call once it has the request. */
+export interface Replies<Reply> {
+  /** Resolves when the message's memory may be reused. */
+  write(message: Reply): Promise<void>;
+  readonly offload: Offload;
 }
 
 export type Method<Request = unknown, Reply = unknown> = Pick<
@@ -50,11 +56,15 @@ function serializeParts<Message>(message: Message, serialize: (message: Message)
 }
 
 export class Stream<Sent, Received> {
+  readonly offload: Offload;
+
   constructor(
     readonly rawCall: RawCall,
     private readonly serialize: (message: Sent) => Buffer,
     private readonly deserialize: (bytes: Buffer) => Received,
-  ) {}
+  ) {
+    this.offload = rawCall.offload ?? onThisThread;
+  }
 
   write(message: Sent): Promise<void> {
     return this.rawCall.write(serializeParts(message, this.serialize));

@@ -1,9 +1,15 @@
 // A gRPC call in raw messages, whichever transport carries it.
 
+import { runVectorTask, type VectorTask } from "../util/index.js";
 import type { Status } from "./status.js";
 
 /** Tensors travel in pieces of 1 MiB, so this limits only the list of block norms: 4 Gi weights. */
 export const MAX_MESSAGE_BYTES = 1 << 24;
+
+/** Copies, adds or converts a call's tensor, on the thread that carries the call if that repays it. */
+export type Offload = (task: VectorTask) => Promise<void>;
+
+export const onThisThread: Offload = async (task) => runVectorTask(task);
 
 /** Either side of one call, in raw messages. One `write` and one `read` may be under way at a time. */
 export interface RawCall {
@@ -16,6 +22,8 @@ export interface RawCall {
    * It ends on a multiple of 8 bytes, so a tensor that is its last field can be viewed in place.
    */
   read(): Promise<Uint8Array | undefined>;
+  /** Only on a transport that has a thread of its own. */
+  readonly offload?: Offload;
   /** Ends this side's messages. A server gives its status. */
   end(status?: Status): void;
   /** Has no effect on a call that is over. A write that the socket has taken still ends in its own time. */

@@ -8,7 +8,7 @@ import { type Handler, Stream } from "./calls.js";
 import { channelOptions, grpc } from "./grpc-js.js";
 import { type Listener, openListener } from "./listener.js";
 import { checkCall, unknownMethod } from "./metadata.js";
-import type { RawCall } from "./raw-call.js";
+import { onThisThread, type RawCall } from "./raw-call.js";
 import { CANCELLED, PreconditionError, StatusError, statusOf } from "./status.js";
 import { ThreadTransport } from "./thread-transport.js";
 import { type Accept, Http2Transport } from "./transport.js";
@@ -133,6 +133,7 @@ function toGrpcHandler(handler: Handler<never, unknown>): Grpc.handleBidiStreami
     handler({
       read: () => requests.next().then(({ value }) => value, cancelled),
       write: (reply) => new Promise((resolve) => call.write(reply, () => resolve())),
+      offload: onThisThread,
     }).then(
       () => call.end(),
       (error: unknown) => call.emit("error", statusOf(error)),

@@ -1,11 +1,19 @@
 // A transport whose sockets are on a worker thread, which keeps up heartbeats however busy this thread is. Large messages cross
 // in shared memory, which leaves this thread at most one copy for each that it sends, and none for those that it gets.
 
-import { copyInto, FailureSignal, inBackground, isShared, sharedArray, WorkerClient } from "../util/index.js";
+import {
+  copyInto,
+  FailureSignal,
+  inBackground,
+  isShared,
+  sharedArray,
+  type VectorTask,
+  WorkerClient,
+} from "../util/index.js";
 import type { Address } from "./address.js";
 import type { ListenerOptions } from "./listener.js";
 import { allocateMessage, releaseMessage } from "./message-pool.js";
-import type { RawCall } from "./raw-call.js";
+import { type Offload, onThisThread, type RawCall } from "./raw-call.js";
 import { CANCELLED, Code, type Status, StatusError } from "./status.js";
 import type { Accept, Transport } from "./transport.js";
 
@@ -15,6 +23,7 @@ export type Command =
   | { readonly kind: "close" }
   | { readonly kind: "waitForReady"; readonly address: Address }
   | { readonly kind: "listen"; readonly options: ListenerOptions }
+  | { readonly kind: "offload"; readonly task: VectorTask }
   | { readonly kind: "call"; readonly id: number; readonly address: Address; readonly path: string }
   | { readonly kind: "write"; readonly id: number; readonly parts: readonly Uint8Array[] }
   | { readonly kind: "read" | "cancel"; readonly id: number }
@@ -32,6 +41,8 @@ export interface WorkerSetup {
 
 export const HEARTBEAT_MS = 500;
 export const MAX_THREADS = 16;
+/** A task on fewer bytes takes less time than waking a thread. */
+const MIN_OFFLOADED_BYTES = 1 << 19;
 
 /** Each of `processes` on this machine gets up to four threads, if it has the cores for two. */
 export function wireThreadsFor(processes: number, cores: number): number {
@@ -117,6 +128,12 @@ class ThreadCall implements RawCall {
     this.#written = transport.request({ kind: "write", id, parts: [message] }).then(release, () => {});
     return previous;
   }
+
+  readonly offload: Offload = (task) => {
+    const { from, into } = task;
+    const repays = Math.max(from.length, into.length) >= MIN_OFFLOADED_BYTES && isShared(from) && isShared(into);
+    return repays ? this.transport.request({ kind: "offload", task }) : onThisThread(task);
+  };
 
   async flush(): Promise<void> {
     await this.#sent;

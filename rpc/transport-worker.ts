@@ -1,7 +1,7 @@
 // The worker of a ThreadTransport.
 
 import { parentPort, workerData } from "node:worker_threads";
-import { notify, serveCalls } from "../util/index.js";
+import { notify, runVectorTask, serveCalls } from "../util/index.js";
 import type { Http2Call } from "./http2/call.js";
 import { type Accepted, type Command, HEARTBEAT_MS, type WorkerSetup } from "./thread-transport.js";
 import { Http2Transport } from "./transport.js";
@@ -28,6 +28,7 @@ if (busySeconds) watchMainThread(busySeconds);
 serveCalls((command: Command): unknown => {
   if (command.kind === "keepAlive") return new Promise(() => {});
   if (command.kind === "waitForReady") return transport.waitForReady(command.address);
+  if (command.kind === "offload") return runVectorTask(command.task);
   if (command.kind === "listen") {
     return transport.listen(command.options, (path, call) => {
       calls.set(--lastAccepted, call);

@@ -4,7 +4,13 @@
 import { setImmediate } from "node:timers/promises";
 import type { Position } from "../checkpoint/index.js";
 import { BatchBuffer, GatheringThreads, type Rows } from "../data/index.js";
-import { type Batch, MIN_THREADED_IDS, NumberingThread, type TrainingStep } from "../gradientmachine/index.js";
+import {
+  type Batch,
+  MAX_PREPARED,
+  MIN_THREADED_IDS,
+  NumberingThread,
+  type TrainingStep,
+} from "../gradientmachine/index.js";
 import { plateauPatienceOf } from "../job/index.js";
 import type { TableLookup } from "../optimizers/index.js";
 import type { Tables } from "../pserver/index.js";
@@ -105,14 +111,14 @@ interface PreparedSlice extends Slice {
   readonly lookups: readonly TableLookup[];
 }
 
-/** A loader that works one slice ahead, so its trainer must have slices. A failure shows when its slice is needed. */
+/** A loader that works ahead, so its trainer must have slices. A failure shows when its slice is needed. */
 export class PrefetchingLoader extends SliceLoader {
   readonly #gathering = new GatheringThreads();
   readonly #numbering = new NumberingThread();
-  /** Two buffers: one slice is gathered while the other is computed. */
+  /** One for each slice of the queue. */
   readonly #buffers: BatchBuffer[];
   #source?: AsyncGenerator<PreparedSlice, undefined>;
-  /** The slice in use, or about to be, and the one after it, of which a stream's pass has none at its end. */
+  /** The slice in use, or about to be, and those after it, of which a stream's pass has none at its end. */
   readonly #queue: Promise<PreparedSlice | undefined>[] = [];
   /** Whether the next slice's rows have been pulled. */
   #pulled?: Promise<boolean>;
@@ -125,7 +131,8 @@ export class PrefetchingLoader extends SliceLoader {
     private readonly tables: Tables,
   ) {
     super(replica, plan);
-    this.#buffers = [new BatchBuffer(plan.capacity), new BatchBuffer(plan.capacity)];
+    // A slice's rows are pulled while the one before is computed, so its ids must be numbered a slice sooner still.
+    this.#buffers = Array.from({ length: tables.prefetch ? MAX_PREPARED : 2 }, () => new BatchBuffer(plan.capacity));
     replica.onClose(() => this.#gathering.close());
     replica.onClose(() => this.#numbering.close());
   }
@@ -177,15 +184,18 @@ export class PrefetchingLoader extends SliceLoader {
   }
 
   #fillQueue(): void {
-    while (this.#queue.length < 2) this.#queue.push(inBackground(this.#source!.next().then(({ value }) => value)));
+    while (this.#queue.length < this.#buffers.length)
+      this.#queue.push(inBackground(this.#source!.next().then(({ value }) => value)));
   }
 
   async *#prepareFrom(position: Position): AsyncGenerator<PreparedSlice, undefined> {
     for (;;) {
       const batch = await this.pick(position);
       for (const { picked, ...slice } of batch.slices) {
-        const rows = await this.#buffers.reverse()[0].fillOn(this.#gathering, batch.source, picked);
-        yield { ...slice, rows, position, batch, lookups: await this.training.prepare(rows, this.#numbering) };
+        this.#buffers.push(this.#buffers.shift()!);
+        const rows = await this.#buffers[0].fillOn(this.#gathering, batch.source, picked);
+        const lookups = await this.training.prepare(rows, this.#numbering, this.tables.prefetch !== undefined);
+        yield { ...slice, rows, position, batch, lookups };
         // The step's own calls to the servers go out first.
         if (this.tables.prefetch) await setImmediate();
       }

@@ -11,6 +11,7 @@ export {
   withTimeout,
 } from "./async.js";
 export { bf16ToNumber, numberToBf16 } from "./bfloat16.js";
+export { countingSort, type SortedPositions } from "./counting-sort.js";
 export { fromF16, type HalfCodec, loadF16Codec } from "./float16.js";
 export {
   formatBytes,
@@ -28,7 +29,7 @@ export { allFinite, asBytes, asFloats, asWords, copyInto, isShared, joinArrays, 
 export { appendTo } from "./multimap.js";
 export { nearest, suggestion } from "./nearest.js";
 export { type Phase, Phases, type PhaseTimes, timesOf } from "./phases.js";
-export { addInto, fromBf16, toBf16, toBf16WithFeedback } from "./simd.js";
+export { addInto, fromBf16, runVectorTask, toBf16, toBf16WithFeedback, type VectorTask } from "./simd.js";
 export { evenShare, overlap, piecesOf, type Span, subarrayOf } from "./spans.js";
 export { collectGarbage, withV8Flag } from "./v8.js";
 export { type CallMessage, notify, PendingCalls, serveCalls, WorkerClient } from "./worker-client.js";

@@ -23,11 +23,14 @@ const NARROW = `(local.set $y (v128.bitselect
     (f32x4.eq ${X} ${X})))
   (v128.store64_lane offset=${HALVES} 0 ${AT_HALF} (i16x8.narrow_i32x4_u (local.get $y) (local.get $y)))`;
 
+const WIDENED = `(i32x4.shl (v128.load16x4_u offset=${HALVES} ${AT_HALF}) (i32.const 16))`;
+
 /** Each is done to four elements at a time. */
 const BODIES = {
   add: store(A, `(f32x4.add ${load(A)} ${load(B)})`),
   narrow: `(local.set $x ${load(A)}) ${NARROW}`,
-  widen: store(A, `(i32x4.shl (v128.load16x4_u offset=${HALVES} ${AT_HALF}) (i32.const 16))`),
+  widen: store(A, WIDENED),
+  addWidened: store(A, `(f32x4.add ${load(A)} ${WIDENED})`),
   // A step that overflows is skipped, and must leave no NaN for the next.
   narrowWithFeedback: `(local.set $x (f32x4.add ${load(A)} ${load(B)})) ${NARROW}
     (local.set $x (f32x4.sub ${X} (i32x4.shl (local.get $y) (i32.const 16))))
@@ -47,57 +50,69 @@ function instantiate(): NonNullable<typeof instance> {
   return { loops: loops as Loops, memory: new Uint8Array((memory as WebAssembly.Memory).buffer) };
 }
 
-type Operand = readonly [address: number, array: Float32Array | Uint16Array];
+/** Arrays, by where their chunks lie. */
+type Operands = Readonly<Record<number, ArrayBufferView>>;
 
-/** The first input gives the length. An output may overwrite the part of an input that has been passed. */
-function run(name: keyof Loops, inputs: readonly Operand[], outputs: readonly Operand[]): void {
+const operandsOf = (arrays: Operands): { address: number; width: number; bytes: Uint8Array }[] =>
+  Object.entries(arrays).map(([address, array]) => ({
+    address: Number(address),
+    width: Number(address) === HALVES ? 2 : 4,
+    bytes: new Uint8Array(array.buffer, array.byteOffset, array.byteLength),
+  }));
+
+/** An output may overwrite the part of an input that has been passed. */
+function run(name: keyof Loops, length: number, inputs: Operands, outputs: Operands): void {
   const { loops, memory } = (instance ??= instantiate());
-  const { length } = inputs[0][1];
+  const [read, written] = [inputs, outputs].map(operandsOf);
   for (let start = 0; start < length; start += CHUNK) {
-    const end = Math.min(start + CHUNK, length);
-    for (const [address, array] of inputs) copyInto(memory, asBytes(array.subarray(start, end)), address);
-    loops[name](4 * (end - start));
-    for (const [address, array] of outputs) {
-      const part = asBytes(array.subarray(start, end));
-      copyInto(part, memory.subarray(address, address + part.length));
-    }
+    const count = Math.min(CHUNK, length - start);
+    for (const { address, width, bytes } of read)
+      copyInto(memory, bytes.subarray(start * width, (start + count) * width), address);
+    loops[name](4 * count);
+    for (const { address, width, bytes } of written)
+      copyInto(bytes, memory.subarray(address, address + count * width), start * width);
   }
 }
 
+type Operation = (from: ArrayBufferView, into: ArrayBufferView) => unknown;
+
+/** Each passes over all of `from`. What is widened, or what narrowing gives, is bf16, and all else f32. */
+const OPERATIONS = {
+  copy: (from, into) => copyInto(asBytes(into), asBytes(from)),
+  add: (from, into) => run("add", from.byteLength / 4, { [A]: into, [B]: from }, { [A]: into }),
+  widen: (from, into) => run("widen", from.byteLength / 2, { [HALVES]: from }, { [A]: into }),
+  addWidened: (from, into) => run("addWidened", from.byteLength / 2, { [A]: into, [HALVES]: from }, { [A]: into }),
+  narrow: (from, into) => run("narrow", from.byteLength / 4, { [A]: from }, { [HALVES]: into }),
+} satisfies Record<string, Operation>;
+
+/** Work that another thread can be given, if both arrays are shared. */
+export interface VectorTask {
+  readonly operation: keyof typeof OPERATIONS;
+  readonly from: Uint8Array;
+  readonly into: Uint8Array;
+}
+
+export function runVectorTask({ operation, from, into }: VectorTask): void {
+  OPERATIONS[operation](from, into);
+}
+
 export function addInto(sum: Float32Array, values: Float32Array): void {
-  run(
-    "add",
-    [
-      [A, sum],
-      [B, values],
-    ],
-    [[A, sum]],
-  );
+  OPERATIONS.add(values, sum);
 }
 
 /** These three return the part of `into` that they have filled. */
 export function toBf16(values: Float32Array, into: Uint16Array): Uint16Array {
-  run("narrow", [[A, values]], [[HALVES, into]]);
+  OPERATIONS.narrow(values, into);
   return into.subarray(0, values.length);
 }
 
 export function fromBf16(halves: Uint16Array, into: Float32Array): Float32Array {
-  run("widen", [[HALVES, halves]], [[A, into]]);
+  OPERATIONS.widen(halves, into);
   return into.subarray(0, halves.length);
 }
 
 /** As `toBf16`, with error feedback: `residual` is added first, and keeps what the rounding then loses. */
 export function toBf16WithFeedback(values: Float32Array, residual: Float32Array, into: Uint16Array): Uint16Array {
-  run(
-    "narrowWithFeedback",
-    [
-      [B, values],
-      [A, residual],
-    ],
-    [
-      [A, residual],
-      [HALVES, into],
-    ],
-  );
+  run("narrowWithFeedback", values.length, { [A]: residual, [B]: values }, { [A]: residual, [HALVES]: into });
   return into.subarray(0, values.length);
 }

@@ -31,6 +31,9 @@ const derivatives: Record<Operation, Derivative> = {
   equal: none,
   isFinite: none,
   addWords: none,
+  subWords: none,
+  mulWords: none,
+  shiftWords: none,
   hash: none,
   toFloat: none,
 };

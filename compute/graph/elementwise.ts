@@ -38,6 +38,9 @@ export const equal = (a: Operand, b: Operand): Tensor => applyOperation("equal",
 export const isFinite = (x: Operand): Tensor => applyOperation("isFinite", x);
 export const where = (condition: Operand, a: Operand, b: Operand): Tensor => applyOperation("where", condition, a, b);
 export const addWords = (a: Operand, b: Operand): Tensor => applyOperation("addWords", a, b);
+export const subWords = (a: Operand, b: Operand): Tensor => applyOperation("subWords", a, b);
+export const mulWords = (a: Operand, b: Operand): Tensor => applyOperation("mulWords", a, b);
+export const shiftWords = (x: Operand, bits: number): Tensor => applyOperation("shiftWords", x, bits);
 export const hash = (key: Operand, counter: Operand): Tensor => applyOperation("hash", key, counter);
 export const toFloat = (x: Operand): Tensor => applyOperation("toFloat", x);
 

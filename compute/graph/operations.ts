@@ -47,6 +47,10 @@ export const operations = {
   leadingPower: real((a) => (Math.abs(a) < 2 ** -126 ? 0 : 2 ** Math.floor(Math.log2(Math.abs(a))))),
   where: real((condition, a, b) => (condition === 0 ? b : a)),
   addWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a + b) >>> 0 },
+  subWords: { takes: "u32", gives: "u32", evaluate: (a, b) => (a - b) >>> 0 },
+  mulWords: { takes: "u32", gives: "u32", evaluate: (a, b) => Math.imul(a, b) >>> 0 },
+  /** Shifts `a` right. `b` must be the same for all elements. */
+  shiftWords: { takes: "u32", gives: "u32", evaluate: (a, b) => a >>> b },
   hash: { takes: "u32", gives: "u32", evaluate: hashWords },
   toFloat: { takes: "u32", gives: "f32", evaluate: (a) => a },
 } as const satisfies Record<string, OperationDefinition>;

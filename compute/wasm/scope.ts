@@ -36,6 +36,9 @@ const formulas: Record<
   toHalf: (a) => `(call $toHalf ${a})`,
   leadingPower: (a) => `(v128.and ${a} ${splatWord(0x7f800000)})`,
   addWords: (a, b) => `(i32x4.add ${a} ${b})`,
+  subWords: (a, b) => `(i32x4.sub ${a} ${b})`,
+  mulWords: (a, b) => `(i32x4.mul ${a} ${b})`,
+  shiftWords: (a, b) => `(i32x4.shr_u ${a} (i32x4.extract_lane 0 ${b}))`,
   hash: (key, counter) => `(call $hash ${key} ${counter})`,
   toFloat: (a) => `(f32x4.convert_i32x4_u ${a})`,
 };

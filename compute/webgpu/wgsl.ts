@@ -36,6 +36,9 @@ const formulas: Record<Operation, (a: string, b: string, c: string) => string> =
   leadingPower: (a) => `bitcast<f32>(bitcast<u32>(${a}) & 0x7f800000u)`,
   where: (condition, a, b) => `select(${b}, ${a}, ${condition} != 0f)`,
   addWords: (a, b) => `${a} + ${b}`,
+  subWords: (a, b) => `${a} - ${b}`,
+  mulWords: (a, b) => `${a} * ${b}`,
+  shiftWords: (a, b) => `${a} >> ${b}`,
   hash: (key, counter) => `hash(${key}, ${counter})`,
   toFloat: (a) => `f32(${a})`,
 };
@@ -221,7 +224,7 @@ export class Block {
   }
 
   /**
-   * Sums in one loop the `segments`, which have the same bounds. A frequent id's may have thousands of terms, each two loads
+   * Sums in one loop the `segments`, which have the same bounds. One may have hundreds of terms, each two loads
    * away, so several are written out at once, which lets their loads overlap and keeps their order.
    */
   #sumSegments(segments: readonly Segment[]): void {

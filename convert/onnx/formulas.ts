@@ -46,6 +46,9 @@ const OPERATIONS: Record<t.Operation, Elementwise | undefined> = {
   toHalf: undefined,
   leadingPower: undefined,
   addWords: undefined,
+  subWords: undefined,
+  mulWords: undefined,
+  shiftWords: undefined,
   hash: undefined,
 };
 

@@ -1,6 +1,6 @@
 // Groups a batch's equal keys on the GPU, so that their gradients can be added in a fixed order with no work on the host.
 
-import { type ShaderDevice, Variable } from "../../compute/index.js";
+import { type Grouping, RUN_LENGTH, runsIn, type ShaderDevice, Variable } from "../../compute/index.js";
 import type { KeyBatch } from "../backend.js";
 import { cellsFor } from "../keys.js";
 import { claimCell, Shaders } from "./shader.js";
@@ -9,7 +9,13 @@ import { claimCell, Shaders } from "./shader.js";
  * For the last copy i of a key, order[starts[i]] up to order[ends[i]] are the places of all its copies, ascending.
  * For any other i, that range is empty. `order` has twice the capacity of the others.
  */
-export type KeyGroups = Readonly<Record<"order" | "starts" | "ends", Variable>>;
+export type KeyGroups = Readonly<Record<keyof Grouping, Variable>>;
+
+export function createKeyGroups(capacity: number): KeyGroups {
+  const sizes = [2 * capacity, capacity, capacity, runsIn(capacity)];
+  const [order, starts, ends, runEnds] = sizes.map((size) => new Variable([size], "u32"));
+  return { order, starts, ends, runEnds };
+}
 
 /** A copy's cell, its number among the copies in order of arrival, and the last of them. */
 const COPY = "struct Copy { cell: u32, arrival: u32, last: u32 }";
@@ -43,7 +49,7 @@ export class Grouper {
       functions: COPY,
       variables: { ...this.#scratch, ...groups, keys: bySlot ? batch.slots : batch.keys },
     };
-    await this.device.allocate(Object.values(this.#scratch));
+    await this.device.allocate([...Object.values(this.#scratch), groups.runEnds]);
 
     await shaders.run(batch, "claim", () => ({
       ...shared,
@@ -55,7 +61,7 @@ export class Grouper {
     // Most keys occur once, and get a fixed place in the second half of `order`.
     await shaders.run(batch, "reserve", () => ({
       ...shared,
-      writes: { cells: "atomic<u32>", copies: "Copy", starts: "u32", ends: "u32", order: "u32" },
+      writes: { cells: "atomic<u32>", copies: "Copy", starts: "u32", ends: "u32", order: "u32", runEnds: "u32" },
       coversCapacity: true,
       main: `var start = 0u;
         var count = 0u;
@@ -65,6 +71,7 @@ export class Grouper {
         }
         if (count == 1u) { start = ${batch.capacity}u + i; order[start] = i; }
         if (count > 1u) { start = atomicAdd(&cells[${length}u], count); }
+        if (i < ${groups.runEnds.size}u) { runEnds[i] = 0u; }
         starts[i] = start;
         ends[i] = start + count;`,
     }));
@@ -78,13 +85,14 @@ export class Grouper {
     }));
     await shaders.run(batch, "sort", () => ({
       ...shared,
-      writes: { copies: "Copy", starts: "u32", ends: "u32", unordered: "u32", order: "u32" },
+      writes: { copies: "Copy", starts: "u32", ends: "u32", unordered: "u32", order: "u32", runEnds: "u32" },
       main: `let start = starts[copies[i].last];
         let end = ends[copies[i].last];
         if (start >= ${batch.capacity}u) { return; }
         var place = start;
         for (var at = start; at < end; at++) { place += u32(unordered[at] < i); }
-        order[place] = i;`,
+        order[place] = i;
+        if ((place + 1u - start) % ${RUN_LENGTH}u == 0u) { runEnds[(place + 1u) / ${RUN_LENGTH}u - 1u] = place + 1u; }`,
     }));
   }
 }

@@ -10,6 +10,8 @@ export interface TableLookup {
   /** The keys, of two words each, and how often each occurs. */
   keys: Uint32Array;
   counts: Uint32Array;
+  /** For each shard, how many of its last keys the slice before had too. Their rows are about to change. */
+  recurring?: readonly number[];
   /** Both are [capacity, size]. Past the last key, the gradient is zero. */
   readonly rows: Variable;
   readonly gradient?: Variable;

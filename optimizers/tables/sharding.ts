@@ -47,7 +47,8 @@ export function ownersOf(
     else {
       const run = ((low + 0.5) * perShard) >>> 0;
       const owner = low - run * shards + firstOwnerOf(run, shards);
-      owners[i] = owner < shards ? owner : owner - shards;
+      // No branch could be predicted here.
+      owners[i] = owner - (shards & ((shards - 1 - owner) >> 31));
     }
   }
   return owners;

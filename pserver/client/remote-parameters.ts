@@ -5,14 +5,24 @@ import { type Clock, EXPONENTS, squaredNormOf, storesOf, UNSCALED } from "../../
 import type { BlockVector, HostView, Operation, OptimizerOptions, ParameterLayout } from "../../optimizers/index.js";
 import type { PullReply, SentFinishBatchRequest, SentPullRequest, SentPushRequest } from "../../proto/index.js";
 import { PIECE_SIZE, toFloats } from "../../rpc/index.js";
-import { asBytes, Deferred, inBackground, joinArrays, overlap, piecesOf, type Span } from "../../util/index.js";
+import {
+  asBytes,
+  Deferred,
+  inBackground,
+  joinArrays,
+  overlap,
+  piecesOf,
+  type Span,
+  subarrayOf,
+} from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import { type OrderedGradient, gradientLookups } from "../table-gradients.js";
 import type { StepAction } from "../process-group.js";
 import type { StatePiece, TrainableStep } from "../updater.js";
-import { Wire, type WireType } from "../wire.js";
+import { widthOfWire, type WireType } from "../wire.js";
 import type { ParameterClient } from "./client.js";
 import type { Connection } from "./connection.js";
+import { createDenseTransfer, type DenseTransfer } from "./dense-transfer.js";
 import { RemoteTables } from "./remote-tables.js";
 
 /** An upload, in progress, of one slice's dense gradient. */
@@ -40,26 +50,43 @@ export interface StepOutcome {
 }
 
 export class RemoteParameters {
-  readonly tables: RemoteTables;
-  readonly wire: Wire;
-  readonly #shards: readonly { server: Connection; span: Span; buffers: Uint16Array[] }[];
+  readonly #shards: readonly { server: Connection; span: Span }[];
+  /** The bytes of a value on the wire. */
+  readonly #width: number;
   #vectorOps = 0;
 
   /** `layout` has the dense parameters that the servers hold, and `weights` takes those that they send. */
-  constructor(
+  static async create(
+    client: ParameterClient,
+    layout: ParameterLayout,
+    weights: BlockVector,
+    { optimizer, wire }: { optimizer: OptimizerOptions; wire: WireType },
+  ): Promise<RemoteParameters> {
+    const { device } = weights;
+    const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
+    const tables = new RemoteTables(client.connections, stores, device, wire);
+    return new RemoteParameters(
+      client,
+      layout,
+      wire,
+      await createDenseTransfer(device, weights, layout.size, wire),
+      tables,
+    );
+  }
+
+  private constructor(
     readonly client: ParameterClient,
     private readonly layout: ParameterLayout,
-    private readonly weights: BlockVector,
-    { optimizer, wire }: { optimizer: OptimizerOptions; wire: WireType },
+    wire: WireType,
+    private readonly dense: DenseTransfer,
+    readonly tables: RemoteTables,
   ) {
-    this.wire = new Wire(wire, layout.size);
-    this.#shards = client.connections.map((server, i, all) => ({
-      server,
-      span: layout.shard(i, all.length),
-      buffers: range(server.lanes).map(() => this.wire.createBuffer(PIECE_SIZE)),
-    }));
-    const stores = layout.tables.flatMap((table) => storesOf(table, optimizer));
-    this.tables = new RemoteTables(client.connections, stores, weights.device, wire);
+    this.#width = widthOfWire(wire);
+    this.#shards = client.connections.map((server, i, all) => ({ server, span: layout.shard(i, all.length) }));
+  }
+
+  get rankState(): DenseTransfer["rankState"] {
+    return this.dense.rankState;
   }
 
   async write({ vector, offset, values }: StatePiece): Promise<void> {
@@ -89,32 +116,32 @@ export class RemoteParameters {
   push(slice: number, gradients: HostView, fragment = ALL_PIECES): Push {
     const { buckets } = this.layout;
     const { header } = this.#shards[0].server;
-    const { wire } = this;
-    const downloads = buckets.map(() => new Deferred<unknown>());
-    const piecesFor = (shard: Span): (Span & { bucket: number })[] =>
-      buckets.flatMap((bucket, i) => alignedPieces(overlap(bucket, shard)).map((piece) => ({ ...piece, bucket: i })));
-    async function* requests(
-      pieces: ReturnType<typeof piecesFor>,
-      buffer: Uint16Array,
-    ): AsyncGenerator<SentPushRequest> {
-      for (const piece of pieces) {
-        await downloads[piece.bucket].promise;
-        const { offset } = piece;
-        yield { header, slice, offset, values: wire.encodeGradient(gradients.view(piece), offset, buffer) };
+    const width = this.#width;
+    // A bucket is read at once, unless only some of its pieces are wanted.
+    const partsOf = (bucket: Span): Span[] =>
+      fragment.count === 1 ? [bucket] : alignedPieces(bucket).filter(({ offset }) => isInFragment(offset, fragment));
+    const reads = buckets.map((bucket) => partsOf(bucket).map((span) => ({ span, bytes: new Deferred<Uint8Array>() })));
+    const piecesFor = (shard: Span): (Span & { read: (typeof reads)[0][0] })[] =>
+      reads.flat().flatMap((read) => alignedPieces(overlap(read.span, shard)).map((piece) => ({ ...piece, read })));
+    async function* requests(pieces: ReturnType<typeof piecesFor>): AsyncGenerator<SentPushRequest> {
+      for (const { offset, size, read } of pieces) {
+        const values = subarrayOf(await read.bytes.promise, width, { offset: offset - read.span.offset, size });
+        yield { header, slice, offset, values: asBytes(values) };
       }
     }
-    const calls = this.#shards.flatMap(({ server, span, buffers }) => {
-      const pieces = piecesFor(span).filter(({ offset }) => isInFragment(offset, fragment));
+    const calls = this.#shards.flatMap(({ server, span }) => {
+      const pieces = piecesFor(span);
       const lanes = this.#lanesFor(server, span);
       return range(Math.min(lanes, pieces.length)).map((lane) => {
         const own = pieces.filter((_, i) => i % lanes === lane);
-        return server.stream("Push", requests(own, buffers[lane]), undefined, { bytes: span.size * wire.width });
+        return server.stream("Push", requests(own), undefined, { bytes: span.size * width });
       });
     });
     const sent = inBackground(Promise.all(calls));
     let offered = 0;
     const offer = (last: number): void => {
-      for (; offered <= last; offered++) downloads[offered].resolve(gradients.download(buckets[offered]));
+      for (; offered <= last; offered++)
+        for (const { span, bytes } of reads[offered]) bytes.resolve(this.dense.download(gradients, span));
     };
     const finish = (): Promise<unknown> => {
       offer(buckets.length - 1);
@@ -170,12 +197,10 @@ export class RemoteParameters {
     let outcome: StepOutcome = { lossScale: [], isSkipped: false };
     const receive = ({ lossScale, isSkipped, offset, values }: PullReply): void => {
       if (lossScale.length > 0) outcome = { lossScale, isSkipped };
-      else this.weights.write(offset, this.wire.decode(values));
+      else this.dense.upload(offset, values);
     };
     const pulls = this.#shards.flatMap(({ server, span }) => {
-      const [lanes, bytes] = request.omitsWeights
-        ? [1, 0]
-        : [this.#lanesFor(server, span), span.size * this.wire.width];
+      const [lanes, bytes] = request.omitsWeights ? [1, 0] : [this.#lanesFor(server, span), span.size * this.#width];
       return range(lanes).map((lane) => {
         const share = { index: fragment.index + lane * fragment.count, count: lanes * fragment.count };
         const own = { ...request, header: { ...server.header, step }, fragment: share };

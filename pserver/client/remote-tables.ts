@@ -1,7 +1,7 @@
 // Tables on servers. Each key goes to the one that owns it, and rows are streamed in pieces, so that a server, the wire
 // and the device all work at once.
 
-import { ceilDiv, type Device, groupIds, roundUp, type Variable } from "../../compute/index.js";
+import { ceilDiv, type Device, sumOf, type Variable } from "../../compute/index.js";
 import type { Entries } from "../../embedding/index.js";
 import { ownersOf, widthOf } from "../../optimizers/index.js";
 import type { Clock, FoundRows, RowChanges, SparseGradient, StoreShape, TableLookup } from "../../optimizers/index.js";
@@ -9,35 +9,53 @@ import type { PullRowsReply, SentPullRowsRequest, SentPushRowsRequest } from "..
 import { toFloats, toWords } from "../../rpc/index.js";
 import {
   asBytes,
-  Deferred,
+  countingSort,
   gatherByIndex,
   inBackground,
+  overlap,
   piecesOf,
   scatterByIndex,
   type Span,
   subarrayOf,
 } from "../../util/index.js";
-import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
+import { MAX_KEYS_IN_PULL, rowPieces, rowsInPiece } from "../pieces.js";
 import type { Tables, Usage, View } from "../tables.js";
 import { encodeRows, widthOfWire, type WireType } from "../wire.js";
 import type { ServerCalls } from "./server-calls.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 import { saveShards, type ShardSave } from "./shard-save.js";
 
-/** The pieces of a gradient that are read from the device at a time, for each server. */
-const PIECES_IN_READ = 2;
+/** The pieces of a gradient that are read from the device at a time, for each call. A call that has fewer repays no lane. */
+const PIECES_IN_READ = 4;
 
 /** One server's keys, in a list that is ordered by server. */
 interface Run extends Span {
   readonly server: ServerCalls;
+  /** How many of the last keys the slice before had too. */
+  readonly recurring: number;
 }
+
+/** Keys that are ordered by server. */
+type OrderedKeys = Pick<TableLookup, "keys" | "recurring">;
 
 /** Gets each reply with the index of its first key, or of the key that its `indices` count from. */
 type RowReceiver = (first: number, reply: PullRowsReply) => void;
 
-/** The rows of each call, in whole pieces, when a run is shared among the server's lanes. */
-const rowsInCall = ({ lanes }: ServerCalls, { size }: Span, pieceRows: number): number =>
-  roundUp(ceilDiv(size, lanes), PIECES_IN_READ * pieceRows);
+const inGroupsOf = (count: number, pieces: readonly Span[]): Span[][] =>
+  Array.from(piecesOf({ offset: 0, size: pieces.length }, count), ({ offset }) => pieces.slice(offset, offset + count));
+
+/** The span of pieces that lie end to end. */
+const spanOf = (pieces: readonly Span[]): Span => ({
+  offset: pieces[0].offset,
+  size: sumOf(pieces.map(({ size }) => size)),
+});
+
+/** Shares a run's pieces among the server's lanes, with at most `maxRows` in a call. A pull's pieces match its push's, so that the server reuses the slots that it has found. */
+function callsFor(run: Run, width: number, maxRows = Infinity): Span[][] {
+  const pieces = rowPieces(run, run.recurring, width);
+  const even = Math.max(PIECES_IN_READ, ceilDiv(pieces.length, run.server.lanes));
+  return inGroupsOf(Math.min(even, Math.floor(maxRows / rowsInPiece(width))), pieces);
+}
 
 /** A lookup's keys must be ordered by server. */
 export class RemoteTables implements Tables {
@@ -74,18 +92,23 @@ export class RemoteTables implements Tables {
     const all = { values: new Float32Array((keys.length / 2) * width), found: new Uint8Array(keys.length / 2) };
     const order = this.#orderOf(store, keys);
     const what = "vector" in view ? view : { pass: view.clock.pass, plateaus: view.clock.plateaus };
-    await this.#pull({ store, ...what }, gatherByIndex(keys, 2, order), 4 * width, (first, { values, found }) => {
-      const indices = order.subarray(first, first + found.length);
-      scatterByIndex(toFloats(values), width, indices, all.values);
-      for (let i = 0; i < found.length; i++) all.found[indices[i]] = found[i];
-    });
+    await this.#pull(
+      { store, ...what },
+      { keys: gatherByIndex(keys, 2, order) },
+      4 * width,
+      (first, { values, found }) => {
+        const indices = order.subarray(first, first + found.length);
+        scatterByIndex(toFloats(values), width, indices, all.values);
+        for (let i = 0; i < found.length; i++) all.found[indices[i]] = found[i];
+      },
+    );
     return all;
   }
 
   async contains(store: string, keys: Uint32Array): Promise<Uint8Array> {
     const all = new Uint8Array(keys.length / 2);
     const order = this.#orderOf(store, keys);
-    await this.#pull({ store, omitsValues: true }, gatherByIndex(keys, 2, order), 1, (first, { found }) => {
+    await this.#pull({ store, omitsValues: true }, { keys: gatherByIndex(keys, 2, order) }, 1, (first, { found }) => {
       for (let i = 0; i < found.length; i++) all[order[first + i]] = found[i];
     });
     return all;
@@ -97,7 +120,7 @@ export class RemoteTables implements Tables {
     const order = this.#orderOf(store, entries.keys);
     const [keys, scores] = [entries.keys, entries.scores].map((pairs) => gatherByIndex(pairs, 2, order));
     const values = gatherByIndex(rows, width, order);
-    await this.#across(store, keys, async (run) => {
+    await this.#across(store, { keys }, async (run) => {
       for (const piece of piecesOf(run, rowsInPiece(width)))
         await run.server.call("WriteRows", {
           store,
@@ -110,7 +133,7 @@ export class RemoteTables implements Tables {
   /** Only a served model's servers take this. */
   async erase(store: string, keys: Uint32Array): Promise<void> {
     const ordered = gatherByIndex(keys, 2, this.#orderOf(store, keys));
-    await this.#across(store, ordered, async (run) => {
+    await this.#across(store, { keys: ordered }, async (run) => {
       for (const piece of piecesOf(run, MAX_KEYS_IN_PULL))
         await run.server.call("EraseRows", { store, keys: asBytes(subarrayOf(ordered, 2, piece)) });
     });
@@ -127,13 +150,9 @@ export class RemoteTables implements Tables {
 
   /** Pushes the gradient that a step has left on the device. */
   async pushLookup(lookup: TableLookup, sumOrder: number): Promise<void> {
-    const { table, keys, counts } = lookup;
-    await this.#push(
-      table,
-      sumOrder,
-      { keys, counts },
-      await this.#transferOf(lookup, this.wire).download(counts.length),
-    );
+    const { table, keys, counts, recurring } = lookup;
+    const download = await this.#transferOf(lookup, this.wire).download(counts.length);
+    await this.#push(table, sumOrder, { keys, counts, recurring }, download);
   }
 
   async *entries(store: string): AsyncGenerator<Entries> {
@@ -181,7 +200,7 @@ export class RemoteTables implements Tables {
     request: SentPullRowsRequest,
     { found, unused }: { found?: Uint8Array; unused?: Promise<void> },
   ): Promise<void> {
-    const { table: store, keys, rows } = lookup;
+    const { table: store, keys, recurring, rows } = lookup;
     const wire = request.training ? this.wire : "f32";
     const begun = Promise.resolve(unused).then(() =>
       this.#transferOf(lookup, wire).upload(keys.length / 2, request.isEarly ?? false),
@@ -191,7 +210,7 @@ export class RemoteTables implements Tables {
       else upload.put(first, reply.values);
       found?.set(reply.found, first);
     });
-    const pulled = this.#pull({ store, ...request }, keys, rows.shape[1] * widthOfWire(wire), receiver);
+    const pulled = this.#pull({ store, ...request }, { keys, recurring }, rows.shape[1] * widthOfWire(wire), receiver);
     const [upload] = await Promise.all([begun, receiver, pulled]);
     await upload.finish();
   }
@@ -199,24 +218,28 @@ export class RemoteTables implements Tables {
   /** No reply is read until there is a `receiver`. */
   #pull(
     request: SentPullRowsRequest & { store: string },
-    keys: Uint32Array,
+    ordered: OrderedKeys,
     rowBytes: number,
     receiver: RowReceiver | Promise<RowReceiver>,
   ): Promise<void> {
-    // These pieces match those of the push, so that the server reuses the slots that it has found.
-    const pieceRows = rowsInPiece(this.#stores.get(request.store)!.vectors.get("weight") ?? 1);
-    return this.#across(request.store, keys, ({ server, ...run }) => {
-      const callRows = Math.min(rowsInCall(server, run, pieceRows), MAX_KEYS_IN_PULL - (MAX_KEYS_IN_PULL % pieceRows));
-      const calls = Array.from(piecesOf(run, callRows), (part) => {
-        const fromPart = (receive: RowReceiver) => (reply: PullRowsReply) => receive(part.offset + reply.first, reply);
-        return server.stream(
-          "PullRows",
-          [{ header: server.header, ...request, keys: asBytes(subarrayOf(keys, 2, part)) }],
-          inBackground(Promise.resolve(receiver).then(fromPart)),
-          // An early pull lasts until the step is over, which takes a slice's computing, a push and a barrier.
-          { bytes: part.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
-        );
-      });
+    const width = this.#stores.get(request.store)!.vectors.get("weight") ?? 1;
+    return this.#across(request.store, ordered, (run) => {
+      const { server } = run;
+      const late = { offset: run.offset + run.size - run.recurring, size: run.recurring };
+      const calls = callsFor(run, width, MAX_KEYS_IN_PULL)
+        .map(spanOf)
+        .map((part) => {
+          const keys = asBytes(subarrayOf(ordered.keys, 2, part));
+          const fromPart = (receive: RowReceiver) => (reply: PullRowsReply) =>
+            receive(part.offset + reply.first, reply);
+          return server.stream(
+            "PullRows",
+            [{ header: server.header, ...request, keys, recurring: overlap(part, late).size }],
+            inBackground(Promise.resolve(receiver).then(fromPart)),
+            // An early pull lasts until the step is over, which takes a slice's computing, a push and a barrier.
+            { bytes: part.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
+          );
+        });
       return Promise.all(calls);
     });
   }
@@ -224,30 +247,36 @@ export class RemoteTables implements Tables {
   #push(
     table: string,
     sumOrder: number,
-    { keys, counts }: Omit<SparseGradient, "values">,
+    { keys, counts, recurring }: OrderedKeys & Pick<SparseGradient, "counts">,
     download: Download,
   ): Promise<void> {
     const size = this.#stores.get(table)!.vectors.get("weight")!;
     const rowBytes = size * widthOfWire(this.wire);
-    const pieceRows = rowsInPiece(size);
-    async function* requests({ server: { header }, ...run }: Run, part: Span): AsyncGenerator<SentPushRowsRequest> {
-      const reads = [...piecesOf(part, PIECES_IN_READ * pieceRows)];
-      const downloads = reads.map(() => new Deferred<Uint8Array>());
-      downloads[0].resolve(download(reads[0]));
+    /** `piece` is the number of the first of the `pieces`. */
+    async function* requests(
+      { header }: ServerCalls,
+      pieces: Span[],
+      piece: number,
+    ): AsyncGenerator<SentPushRowsRequest> {
+      const reads = inGroupsOf(PIECES_IN_READ, pieces);
+      let next = inBackground(download(spanOf(reads[0])));
       for (const [i, read] of reads.entries()) {
-        downloads.at(i + 1)?.resolve(download(reads[i + 1]));
-        const bytes = await downloads[i].promise;
-        for (const rows of piecesOf(read, pieceRows)) {
-          const start = (rows.offset - read.offset) * rowBytes;
+        const current = next;
+        if (i + 1 < reads.length) next = inBackground(download(spanOf(reads[i + 1])));
+        const bytes = await current;
+        for (const rows of read) {
           const entries = { keys: asBytes(subarrayOf(keys, 2, rows)), counts: asBytes(subarrayOf(counts, 1, rows)) };
-          const values = asBytes(bytes.subarray(start, start + rows.size * rowBytes));
-          yield { header, table, sumOrder, piece: (rows.offset - run.offset) / pieceRows, ...entries, values };
+          const values = asBytes(subarrayOf(bytes, rowBytes, { ...rows, offset: rows.offset - read[0].offset }));
+          yield { header, table, sumOrder, piece: piece++, ...entries, values };
         }
       }
     }
-    return this.#across(table, keys, (run) => {
-      const calls = Array.from(piecesOf(run, rowsInCall(run.server, run, pieceRows)), (part) =>
-        run.server.stream("PushRows", requests(run, part), undefined, { bytes: part.size * rowBytes }),
+    return this.#across(table, { keys, recurring }, (run) => {
+      const { server } = run;
+      const calls = callsFor(run, size).map((pieces, i, [{ length }]) =>
+        server.stream("PushRows", requests(server, pieces, i * length), undefined, {
+          bytes: spanOf(pieces).size * rowBytes,
+        }),
       );
       return Promise.all(calls);
     });
@@ -255,11 +284,11 @@ export class RemoteTables implements Tables {
 
   /** The keys' indices, ordered by server. */
   #orderOf(store: string, keys: Uint32Array): Uint32Array {
-    return groupIds(ownersOf(this.#stores.get(store)!, this.shards, keys), this.shards).order;
+    return countingSort(ownersOf(this.#stores.get(store)!, this.shards, keys), this.shards).order;
   }
 
-  /** Calls each server that has any of the ordered `keys`, all at once. */
-  async #across(store: string, keys: Uint32Array, call: (run: Run) => Promise<unknown>): Promise<void> {
+  /** Calls each server that has any of the keys, all at once. */
+  async #across(store: string, { keys, recurring }: OrderedKeys, call: (run: Run) => Promise<unknown>): Promise<void> {
     const ownerAt = (i: number): number =>
       ownersOf(this.#stores.get(store)!, this.shards, keys.subarray(2 * i, 2 * i + 2))[0];
     let end = 0;
@@ -270,7 +299,7 @@ export class RemoteTables implements Tables {
         if (ownerAt(middle) <= shard) end = middle + 1;
         else past = middle;
       }
-      return { server, offset, size: end - offset };
+      return { server, offset, size: end - offset, recurring: recurring?.[shard] ?? 0 };
     });
     await Promise.all(runs.filter(({ size }) => size > 0).map(call));
   }

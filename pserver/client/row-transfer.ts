@@ -1,5 +1,5 @@
 // Moves a lookup's rows between the wire and the device. The training thread copies each byte at most once, and on a
-// GPU it converts none.
+// GPU it converts only rows of an odd size.
 
 import {
   byBackend,
@@ -9,10 +9,10 @@ import {
   type ShaderDevice,
   Variable,
 } from "../../compute/index.js";
-import { NONE } from "../../embedding/index.js";
 import type { TableLookup } from "../../optimizers/index.js";
-import { asFloats, scatterByIndex, sharedArray, type Span } from "../../util/index.js";
-import { decodeRowsInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
+import { asBytes, asFloats, scatterByIndex, sharedArray, type Span } from "../../util/index.js";
+import { decodeInto, encodeRows, widthOfWire, Wire, type WireType } from "../wire.js";
+import { compileNarrow, compileWiden, type Convert, halvesFor } from "./gpu-bf16.js";
 
 /** Takes the rows of one pull. They may be used once `finish` has resolved. */
 export interface Upload {
@@ -49,7 +49,7 @@ class CpuRowTransfer implements RowTransfer {
     const rows = asFloats(this.device.hostView(this.lookup.rows));
     const [, size] = this.lookup.rows.shape;
     return {
-      put: (first, bytes) => decodeRowsInto(wire, bytes, rows.subarray(first * size)),
+      put: (first, bytes) => decodeInto(wire, bytes, rows.subarray(first * size)),
       correct: (first, indices, bytes) =>
         scatterByIndex(this.#decoder.decode(bytes), size, indices, rows.subarray(first * size)),
       finish: async () => {},
@@ -69,15 +69,17 @@ const THREADS = 256;
 
 class GpuRowTransfer implements RowTransfer {
   readonly #size: number;
-  readonly #rowBytes: number;
-  /** What cannot be written straight to the rows: bf16, and corrections. Each piece starts on a word. */
-  readonly #staged: Variable;
-  /** For each row, the value of `#staged` at which it starts, or NONE. */
-  readonly #sources: Variable;
-  readonly #hostSources: Uint32Array;
-  readonly #unstage: RawShader;
+  readonly #decoder: Wire;
+  /** Takes the rows as they come, if they are bf16 and each is whole words. Otherwise they go to the lookup's, as f32. */
+  readonly #halves?: Variable;
+  /** The words of a row there. */
+  readonly #words: number;
+  /** The number of corrections, and then the row of each. */
+  readonly #targets: Uint32Array;
+  readonly #correct: RawShader;
+  #widen?: Convert;
   readonly #packed: Variable;
-  #pack?: RawShader;
+  #narrow?: Convert;
   #hostGradient?: Uint8Array;
 
   constructor(
@@ -87,81 +89,61 @@ class GpuRowTransfer implements RowTransfer {
   ) {
     const [capacity, size] = lookup.rows.shape;
     this.#size = size;
-    this.#rowBytes = size * widthOfWire(wire);
-    this.#staged = new Variable([capacity, size + (wire === "bf16" ? size % 2 : 0)], "u32");
-    this.#sources = new Variable([capacity], "u32");
-    this.#hostSources = new Uint32Array(capacity);
-    this.#packed = new Variable([ceilDiv(capacity * size, 2)], "u32");
-    this.#unstage = {
+    this.#decoder = new Wire(wire);
+    this.#halves = wire === "bf16" && size % 2 === 0 ? halvesFor(capacity * size) : undefined;
+    const words = (this.#words = this.#halves ? size / 2 : size);
+    this.#targets = new Uint32Array(1 + capacity);
+    this.#packed = halvesFor(capacity * size);
+    const [corrections, targets] = [capacity * words, 1 + capacity].map((length) => new Variable([length], "u32"));
+    this.#correct = {
       threads: THREADS,
-      reads: { staged: "u32", sources: "u32" },
+      reads: { corrections: "u32", targets: "u32" },
       writes: { rows: "u32" },
-      variables: { staged: this.#staged, sources: this.#sources, rows: lookup.rows },
+      variables: { corrections, targets, rows: this.#halves ?? lookup.rows },
       main: `let i = group * ${THREADS}u + thread;
-        if (i >= ${capacity * size}u || sources[i / ${size}u] == ${NONE}u) { return; }
-        let at = sources[i / ${size}u] + i % ${size}u;
-        rows[i] = ${wire === "f32" ? "staged[at]" : "(staged[at / 2u] >> (at % 2u * 16u)) << 16u"};`,
+        if (i / ${words}u < targets[0]) { rows[targets[1u + i / ${words}u] * ${words}u + i % ${words}u] = corrections[i]; }`,
     };
   }
 
   async upload(count: number, mayCorrect: boolean): Promise<Upload> {
-    const { device, lookup, wire } = this;
-    const size = this.#size;
-    const isStaged = mayCorrect || wire !== "f32";
-    if (isStaged) await device.allocate([this.#staged, this.#sources]);
-    const sources = isStaged ? this.#hostSources.fill(NONE) : this.#hostSources;
-    let usedBytes = 0;
-    const stage = (bytes: Uint8Array, rowOf: (i: number) => number): void => {
-      const start = usedBytes / widthOfWire(wire);
-      device.write(this.#staged, bytes, usedBytes);
-      usedBytes += 4 * ceilDiv(bytes.length, 4);
-      for (let i = 0; i < bytes.length / this.#rowBytes; i++) sources[rowOf(i)] = start + i * size;
-    };
+    const { device, lookup } = this;
+    const { variables } = this.#correct;
+    const [halves, targets, rowBytes] = [this.#halves, this.#targets, 4 * this.#words];
+    if (halves) this.#widen ??= await compileWiden(device, halves, lookup.rows);
+    if (mayCorrect) await device.allocate([variables.corrections, variables.targets]);
+    const write = (to: Variable, row: number, bytes: Uint8Array): void =>
+      device.write(to, halves ? bytes : asBytes(this.#decoder.decode(bytes)), row * rowBytes);
+    let corrected = 0;
     return {
-      put: (first, bytes) =>
-        wire === "f32" ? device.write(lookup.rows, bytes, first * this.#rowBytes) : stage(bytes, (i) => first + i),
-      correct: (first, indices, bytes) => stage(bytes, (i) => first + indices[i]),
+      put: (first, bytes) => write(variables.rows, first, bytes),
+      correct(first, indices, bytes) {
+        write(variables.corrections, corrected, bytes);
+        for (let i = 0; i < indices.length; i++) targets[++corrected] = first + indices[i];
+      },
       finish: async () => {
-        if (usedBytes === 0) return;
-        device.write(this.#sources, sources);
-        await device.dispatch(this.#unstage, ceilDiv(count * size, THREADS));
+        if (corrected > 0) {
+          targets[0] = corrected;
+          device.write(variables.targets, targets.subarray(0, 1 + corrected));
+          await device.dispatch(this.#correct, ceilDiv(corrected * this.#words, THREADS));
+        }
+        await this.#widen?.({ offset: 0, size: count * this.#size });
       },
     };
   }
 
   async download(count: number): Promise<Download> {
-    const { device, lookup } = this;
-    const host = (this.#hostGradient ??= sharedArray(
-      Uint8Array,
-      4 * ceilDiv(lookup.rows.shape[0] * this.#rowBytes, 4),
-    ));
-    const source = this.wire === "f32" ? lookup.gradient! : await this.#toBf16(count);
+    const { device, lookup, wire } = this;
+    const rowBytes = this.#size * widthOfWire(wire);
+    const host = (this.#hostGradient ??= sharedArray(Uint8Array, 4 * ceilDiv(lookup.rows.shape[0] * rowBytes, 4)));
+    if (wire === "bf16") this.#narrow ??= await compileNarrow(device, lookup.gradient!, this.#packed);
+    await this.#narrow?.({ offset: 0, size: count * this.#size });
+    const source = wire === "f32" ? lookup.gradient! : this.#packed;
     return async ({ offset, size }) => {
-      const [start, end] = [offset, offset + size].map((row) => row * this.#rowBytes);
+      const [start, end] = [offset, offset + size].map((row) => row * rowBytes);
       const first = Math.floor(start / 4);
       await device.readInto(source, first, new Float32Array(host.buffer, 4 * first, ceilDiv(end, 4) - first));
       return host.subarray(start, end);
     };
-  }
-
-  /** Rounds as `toBf16` does. */
-  async #toBf16(count: number): Promise<Variable> {
-    const gradient = this.lookup.gradient!;
-    this.#pack ??= {
-      threads: THREADS,
-      reads: { gradient: "u32" },
-      writes: { halves: "u32" },
-      variables: { gradient, halves: this.#packed },
-      functions: `fn rounded(i: u32) -> u32 {
-        let bits = gradient[min(i, ${gradient.size - 1}u)];
-        return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, (bits & 0x7fffffffu) > 0x7f800000u);
-      }`,
-      main: `let i = group * ${THREADS}u + thread;
-        if (i < ${this.#packed.size}u) { halves[i] = rounded(2u * i) | (rounded(2u * i + 1u) << 16u); }`,
-    };
-    await this.device.allocate([this.#packed]);
-    await this.device.dispatch(this.#pack, Math.max(1, ceilDiv(count * this.#size, 2 * THREADS)));
-    return this.#packed;
   }
 }
 

@@ -1,10 +1,10 @@
 // The gradient of one step on one server. Its slices are added in order, whatever the order in which they arrive.
 
-import { PreconditionError } from "../../rpc/index.js";
-import { addInto, type ArrayPool, asBytes, asWords, copyInto, Deferred, type Span } from "../../util/index.js";
+import { type Offload, PreconditionError } from "../../rpc/index.js";
+import { type ArrayPool, asBytes, Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, type Fragment, isInFragment } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
-import { type Wire } from "../wire.js";
+import { decoding, widthOfWire, type WireType } from "../wire.js";
 
 /** The most bytes that are buffered of slices that arrive out of order. Past it, their senders wait. */
 const MAX_OUT_OF_ORDER_BYTES = 1 << 25;
@@ -14,6 +14,7 @@ export interface GradientPiece {
   readonly offset: number;
   /** Encoded as on the wire. */
   readonly values: Uint8Array;
+  readonly offload: Offload;
   /** Gets the time for which the piece was held back for an earlier slice. */
   readonly onWaited?: (ms: number) => void;
 }
@@ -22,7 +23,9 @@ export interface GradientPiece {
 interface PartialSum {
   readonly sum: Float32Array;
   next: number;
-  readonly outOfOrder: Map<number, Uint8Array>;
+  /** The slices that have come, and those of them that are ready to be added. */
+  readonly arrived: Set<number>;
+  readonly waiting: Map<number, Uint8Array>;
   advanced?: Deferred<void>;
 }
 
@@ -30,6 +33,7 @@ export class GradientSum {
   /** The pieces that the step is of. */
   fragment: Fragment = ALL_PIECES;
   readonly #pieces = new Map<number, PartialSum>();
+  readonly #underWay = new Set<Promise<void>>();
   #outOfOrderBytes = 0;
   #hasDense = false;
 
@@ -37,13 +41,18 @@ export class GradientSum {
   constructor(
     readonly values: Float32Array,
     readonly tables: TableGradients,
-    private readonly plan: { span: Span; slices: number; wire: Wire; pool: ArrayPool },
+    private readonly plan: { span: Span; slices: number; wire: WireType; pool: ArrayPool },
     private readonly waitFor: (work: Promise<void>, slice: number) => Promise<void>,
   ) {
     tables.clear();
     for (const { offset, size } of alignedPieces(plan.span)) {
       const start = offset - plan.span.offset;
-      this.#pieces.set(offset, { sum: values.subarray(start, start + size), next: 0, outOfOrder: new Map() });
+      this.#pieces.set(offset, {
+        sum: values.subarray(start, start + size),
+        next: 0,
+        arrived: new Set(),
+        waiting: new Map(),
+      });
     }
   }
 
@@ -54,6 +63,11 @@ export class GradientSum {
       this.#hasDense ||
       (this.fragment.count > 1 && ![...this.#pieces.keys()].some((offset) => isInFragment(offset, this.fragment)))
     );
+  }
+
+  /** Resolves when no other thread is writing to the sum. */
+  get idle(): Promise<unknown> {
+    return Promise.allSettled(this.#underWay);
   }
 
   expectWhole(fragment = this.fragment): void {
@@ -70,10 +84,11 @@ export class GradientSum {
   }
 
   /** A piece that is here already is ignored. */
-  async add({ slice, offset, values, onWaited }: GradientPiece): Promise<void> {
+  async add(piece: GradientPiece): Promise<void> {
+    const { slice, offset, values, onWaited } = piece;
     const partial = this.#pieces.get(offset);
-    const { slices, wire, pool } = this.plan;
-    if (slice >= slices || partial?.sum.length !== values.length / wire.width)
+    const { slices, wire } = this.plan;
+    if (slice >= slices || partial?.sum.length !== values.length / widthOfWire(wire))
       throw new PreconditionError(`slice ${slice} has no piece of ${values.length} bytes at ${offset} in this shard`);
     this.#hasDense = true;
     while (slice > partial.next && this.#outOfOrderBytes + values.length > MAX_OUT_OF_ORDER_BYTES) {
@@ -81,17 +96,26 @@ export class GradientSum {
       await this.waitFor((partial.advanced ??= new Deferred()).promise, partial.next);
       onWaited?.(performance.now() - startMs);
     }
-    if (slice < partial.next || partial.outOfOrder.has(slice)) return;
+    if (partial.arrived.has(slice)) return;
+    partial.arrived.add(slice);
+    const adding = this.#addInOrder(partial, piece);
+    this.#underWay.add(adding);
+    await adding.finally(() => this.#underWay.delete(adding));
+  }
 
+  /** Keeps a copy of a slice that is early. The call that has the next slice adds it, and all that wait behind it. */
+  async #addInOrder(partial: PartialSum, { slice, values, offload }: GradientPiece): Promise<void> {
+    const { wire, pool } = this.plan;
     const held = slice === partial.next ? values : asBytes(pool.take(Uint32Array, values.length / 4));
-    if (held !== values) copyInto(held, values);
-    partial.outOfOrder.set(slice, held);
     this.#outOfOrderBytes += values.length;
-    for (let next; (next = partial.outOfOrder.get(partial.next)); partial.outOfOrder.delete(partial.next++)) {
-      if (partial.next === 0) wire.decodeInto(next, partial.sum);
-      else addInto(partial.sum, wire.decode(next));
-      if (next !== values) pool.give(asWords(next));
+    if (held !== values) await offload({ operation: "copy", from: values, into: held });
+    partial.waiting.set(slice, held);
+    for (let next; (next = partial.waiting.get(partial.next));) {
+      partial.waiting.delete(partial.next);
+      await offload(decoding(wire, next, partial.sum, partial.next === 0 ? "set" : "add"));
+      if (next !== values) pool.give(next);
       this.#outOfOrderBytes -= next.length;
+      partial.next++;
       partial.advanced?.resolve();
       partial.advanced = undefined;
     }

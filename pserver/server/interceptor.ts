@@ -51,6 +51,7 @@ export class Interceptor {
             this.bytesOut += tensorBytes(reply);
             return call.write(reply);
           },
+          offload: call.offload,
         }),
     );
   }

@@ -54,7 +54,7 @@ export class ServedModels {
       PullRows: async (call) => {
         const request = await readRequest(call);
         if (request.training) throw new PreconditionError("a served model's rows are not for training");
-        await this.#requestsOf(request.header).pull(request, 0, (reply) => call.write(reply));
+        await this.#requestsOf(request.header).pull(request, 0, call);
       },
       WriteRows: unary(async (request) => (await this.#requestsOf(request.header).write(request)) ?? {}),
     };

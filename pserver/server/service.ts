@@ -2,7 +2,7 @@
 
 import { performance } from "node:perf_hooks";
 import type { ParameterServerDefinition, RequestHeader } from "../../proto/index.js";
-import { type Handler, type Handlers, readRequest, toFloats, unary } from "../../rpc/index.js";
+import { type Handler, type Handlers, type Offload, readRequest, toFloats, unary } from "../../rpc/index.js";
 import { asBytes } from "../../util/index.js";
 import type { Shard } from "./shard.js";
 import type { TableRequests } from "./table-requests.js";
@@ -33,12 +33,14 @@ export function stepHandlers(serve: WithShard): StepHandlers {
 
   /** A handler that takes a stream of requests, and then replies once. */
   const clientStreamHandler =
-    <Request extends WithHeader>(take: (shard: Shard, request: Request) => Promise<void>): Handler<Request, object> =>
+    <Request extends WithHeader>(
+      take: (shard: Shard, request: Request, offload: Offload) => Promise<void>,
+    ): Handler<Request, object> =>
     async (call) => {
       for (;;) {
         const request = await call.read();
         if (!request) return call.write({});
-        await serve(request, (shard) => take(shard, request));
+        await serve(request, (shard) => take(shard, request, call.offload));
       }
     };
 
@@ -51,20 +53,20 @@ export function stepHandlers(serve: WithShard): StepHandlers {
       offset,
       values: asBytes(await shard.read(header, vector, { offset, size })),
     })),
-    Push: clientStreamHandler((shard, request) => shard.push(request)),
+    Push: clientStreamHandler((shard, request, offload) => shard.push(request, offload)),
     FinishBatch: shardHandler(async (shard, request) => ({
       ...(await shard.finishBatch(request)),
       busyMs: performance.eventLoopUtilization().active,
     })),
     async Pull(call) {
       const request = await readRequest(call);
-      await serve(request, (shard) => shard.pull(request, (reply) => call.write(reply)));
+      await serve(request, (shard) => shard.pull(request, call));
     },
     async PullRows(call) {
       const request = await readRequest(call);
-      await serve(request, (shard) => shard.pullRows(request, (reply) => call.write(reply)));
+      await serve(request, (shard) => shard.pullRows(request, call));
     },
-    PushRows: clientStreamHandler((shard, request) => shard.pushRows(request)),
+    PushRows: clientStreamHandler((shard, request, offload) => shard.pushRows(request, offload)),
     WriteRows: shardHandler((shard, request) => shard.tablesToLoad(request.header).write(request)),
     ListRows: tableHandler((tables, request) => tables.list(request)),
     ListChanges: tableHandler((tables, request) => tables.listChanges(request)),

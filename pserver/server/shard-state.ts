@@ -6,7 +6,7 @@ import type { Method, ParameterLayout } from "../../optimizers/index.js";
 import type { Join } from "../../proto/index.js";
 import { ArrayPool, type Span } from "../../util/index.js";
 import { LocalTables } from "../tables.js";
-import { Wire } from "../wire.js";
+import type { WireType } from "../wire.js";
 import { readPlan } from "./plan.js";
 
 export interface ShardState {
@@ -14,8 +14,8 @@ export interface ShardState {
   readonly layout: ParameterLayout;
   readonly span: Span;
   readonly slices: number;
-  readonly wire: Wire;
-  /** For pieces that wait for their turn. */
+  readonly wire: WireType;
+  /** For pieces that wait for their turn, or are being sent. */
   readonly pool: ArrayPool;
   readonly weights: HostView;
   readonly gradients: HostView;
@@ -45,7 +45,7 @@ export async function allocateShard(device: Device, { plan, shard: index, shards
     layout,
     span,
     slices,
-    wire: new Wire(bf16 ? "bf16" : "f32"),
+    wire: bf16 ? "bf16" : "f32",
     pool: new ArrayPool(),
     weights: new HostView(weights),
     gradients: new HostView(gradients),

@@ -13,21 +13,23 @@ import type {
   SaveShardRequest,
   SentFinishBatchReply,
   SentPullReply,
+  SentPullRowsReply,
   SentSaveShardReply,
   SentTask,
   VectorOpsRequest,
 } from "../../proto/index.js";
-import { PIECE_SIZE, PreconditionError } from "../../rpc/index.js";
+import { type Offload, PIECE_SIZE, PreconditionError, type Replies } from "../../rpc/index.js";
 import { Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
 import { denseTensorName } from "../shard-files.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
+import { encodeOn } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { GroupRelay } from "./group-relay.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
-import { type SendRows, TableRequests } from "./table-requests.js";
+import { TableRequests } from "./table-requests.js";
 import { ShardWriter } from "./shard-writer.js";
 import type { ShardUpdater } from "./updaters.js";
 
@@ -60,7 +62,7 @@ export abstract class Shard {
   ) {
     this.step = leader.plan!.step;
     this.stats = new StepStats(leader.trainers);
-    this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire.type);
+    this.tables = new TableRequests(state.tables, { index: leader.shard, count: leader.shards }, state.wire);
     this.writer = new ShardWriter(state.tables, leader.shard, folder, check);
     this.group = new GroupRelay(leader.trainers, wait, this.stats);
   }
@@ -115,18 +117,20 @@ export abstract class Shard {
     return this.updater.read(vector, span);
   }
 
-  async push(request: PushRequest): Promise<void> {
+  async push(request: PushRequest, offload: Offload): Promise<void> {
     await this.weightsReady;
     const trainer = this.checkHeader(request.header);
-    await this.updater.update({ ...request, trainer, onWaited: (ms) => (this.stats.waitsMs[trainer] += ms) });
+    const onWaited = (ms: number): number => (this.stats.waitsMs[trainer] += ms);
+    await this.updater.update({ ...request, trainer, offload, onWaited });
   }
 
-  async pullRows(request: PullRowsRequest, send: SendRows): Promise<void> {
-    await (await this.tablesAt(request.header)).pull(request, this.step, send);
+  async pullRows(request: PullRowsRequest, call: Replies<SentPullRowsReply>): Promise<void> {
+    await (await this.tablesAt(request.header)).pull(request, this.step, call);
   }
 
-  async pushRows(request: PushRowsRequest): Promise<void> {
-    (await this.tablesAt(request.header)).push(request, this.updater.sumFor(request.header!.trainer).tables);
+  async pushRows(request: PushRowsRequest, offload: Offload): Promise<void> {
+    const tables = await this.tablesAt(request.header);
+    await tables.push(request, this.updater.sumFor(request.header!.trainer).tables, offload);
   }
 
   async saveShard(request: SaveShardRequest): Promise<SentSaveShardReply> {
@@ -143,15 +147,16 @@ export abstract class Shard {
   }
 
   /** Applies any step that the request finishes, and sends the weights, first layers first. */
-  async pull(request: PullRequest, send: (reply: SentPullReply) => Promise<void>): Promise<void> {
+  async pull(request: PullRequest, call: Replies<SentPullReply>): Promise<void> {
     if (request.isEarly) throw new PreconditionError("only a synchronous job's weights may be pulled early");
-    const { device, optimizer, weights, wire } = this.state;
+    const { device, optimizer, weights, pool } = this.state;
     const lossScale = await this.advance(request);
     const [, isTaken] = await device.read(optimizer.scaleAndProceed);
-    await send({ lossScale, isSkipped: isTaken === 0 });
-    const buffer = wire.createBuffer(Math.min(this.state.span.size, PIECE_SIZE));
-    for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
-      await send({ offset: piece.offset, values: wire.encodeWeights(await weights.download(piece), buffer) });
+    await call.write({ lossScale, isSkipped: isTaken === 0 });
+    await pool.lend(Float32Array, PIECE_SIZE, async (scratch) => {
+      for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
+        await this.sendWeights(call, piece, await weights.download(piece), scratch);
+    });
   }
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
@@ -179,6 +184,15 @@ export abstract class Shard {
 
   protected piecesFor({ fragment }: PullRequest): Span[] {
     return alignedPieces(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
+  }
+
+  protected async sendWeights(
+    call: Replies<SentPullReply>,
+    { offset }: Span,
+    values: Float32Array,
+    scratch: Float32Array,
+  ): Promise<void> {
+    await call.write({ offset, values: await encodeOn(call.offload, this.state.wire, values, scratch) });
   }
 
   #denseTensor(vector: string): TensorSource {

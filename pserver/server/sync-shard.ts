@@ -13,8 +13,9 @@ import type {
   SentFinishBatchReply,
   SentHeldStateReply,
   SentPullReply,
+  SentPullRowsReply,
 } from "../../proto/index.js";
-import { PeerLostError, PIECE_SIZE, PreconditionError, toFloats } from "../../rpc/index.js";
+import { PeerLostError, PIECE_SIZE, PreconditionError, type Replies, toFloats } from "../../rpc/index.js";
 import { asBytes, Deferred, inBackground, SerialQueue } from "../../util/index.js";
 import { ALL_PIECES } from "../pieces.js";
 import { strongestAction } from "../process-group.js";
@@ -22,7 +23,6 @@ import { Barrier } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import { Shard, type ShardContext } from "./shard.js";
 import { allocateShard, type ShardState } from "./shard-state.js";
-import type { SendRows } from "./table-requests.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class SyncShard extends Shard {
@@ -94,25 +94,25 @@ export class SyncShard extends Shard {
     if (this.#pendingStep && step === this.step + 1)
       this.#apply(step, { squaredNorms: heldSquaredNorms!, scaleAndProceed: [] });
     if (step !== this.step || !this.hasStarted) throw new PeerLostError(`a server no longer holds step ${step}`);
-    await Promise.all([this.weightsReady, this.writer.idle, this.#optimizerQueue.idle]);
+    await Promise.all([this.weightsReady, this.writer.idle, this.#optimizerQueue.idle, this.updater.sumFor(0).idle]);
     const next = new SyncShard(leader, this.state, context);
     next.#last = this.#last;
     next.begin();
     return next;
   }
 
-  override async pullRows(request: PullRowsRequest, send: SendRows): Promise<void> {
+  override async pullRows(request: PullRowsRequest, call: Replies<SentPullRowsReply>): Promise<void> {
     const { header, isEarly } = request;
     await this.weightsReady;
-    if (!isEarly || header?.step !== this.step + 1) return super.pullRows(request, send);
+    if (!isEarly || header?.step !== this.step + 1) return super.pullRows(request, call);
     this.rankOf(header);
-    await this.tables.pull(request, header.step, send, this.#applied.promise);
+    await this.tables.pull(request, header.step, call, this.#applied.promise);
   }
 
   /** An early pull sends the pieces in the order in which backward finishes them. */
-  override async pull(request: PullRequest, send: (reply: SentPullReply) => Promise<void>): Promise<void> {
-    if (!request.isEarly) return super.pull(request, send);
-    const { weights, wire, pool } = this.state;
+  override async pull(request: PullRequest, call: Replies<SentPullReply>): Promise<void> {
+    if (!request.isEarly) return super.pull(request, call);
+    const { weights, pool } = this.state;
     const updater = this.updater as SyncUpdater;
     const pieces = this.piecesFor(request).toReversed();
     await this.weightsReady;
@@ -121,7 +121,6 @@ export class SyncShard extends Shard {
     if (step !== this.step) this.checkHeader(request.header);
     const [sum, applied] =
       step === this.step ? [updater.sumFor(), this.#applied.promise] : [undefined, this.weightsReady];
-    const buffer = wire.createBuffer(PIECE_SIZE);
     await pool.lend(Float32Array, PIECE_SIZE, async (speculated) => {
       for (const piece of pieces) {
         await (speculativeStep && sum ? Promise.race([sum.whenSummed(piece.offset), applied]) : applied);
@@ -136,7 +135,7 @@ export class SyncShard extends Shard {
         const values = isSpeculated
           ? speculated.subarray(0, piece.size)
           : await applied.then(() => weights.download(piece));
-        await send({ offset: piece.offset, values: wire.encodeWeights(values, buffer) });
+        await this.sendWeights(call, piece, values, speculated);
       }
     });
   }

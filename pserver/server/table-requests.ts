@@ -12,7 +12,7 @@ import type {
   SentPullRowsReply,
   WriteRowsRequest,
 } from "../../proto/index.js";
-import { PreconditionError, toFloats, toWords } from "../../rpc/index.js";
+import { type Offload, PreconditionError, type Replies, toFloats, toWords } from "../../rpc/index.js";
 import {
   ArrayPool,
   asBytes,
@@ -24,10 +24,10 @@ import {
   type Span,
   subarrayOf,
 } from "../../util/index.js";
-import { MAX_KEYS_IN_PULL, rowsInPiece } from "../pieces.js";
+import { MAX_KEYS_IN_PULL, rowPieces, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
-import { decodeRowsInto, encodeRows, widthOfWire, type WireType } from "../wire.js";
+import { decoding, encodeOn, widthOfWire, type WireType } from "../wire.js";
 import { expectWithin } from "./limits.js";
 
 const MAX_PIECES = 1 << 16;
@@ -35,9 +35,6 @@ const MAX_PIECES = 1 << 16;
 const MAX_UNSENT_PIECES = 32;
 /** The most bytes of the tables' gradients in one step. */
 const MAX_HELD_BYTES = 2 ** 32;
-
-/** Sends a reply, and resolves when its memory may be reused. */
-export type SendRows = (reply: SentPullRowsReply) => Promise<void>;
 
 export class TableRequests {
   readonly #pool = new ArrayPool();
@@ -52,29 +49,42 @@ export class TableRequests {
   ) {}
 
   /** Sends rows as they are before `step`. If the step before that is yet to be `applied`, it corrects them afterwards. */
-  async pull(request: PullRowsRequest, step: number, send: SendRows, applied?: Promise<unknown>): Promise<void> {
-    const { store: name, vector, training, pass, plateaus } = request;
+  async pull(
+    request: PullRowsRequest,
+    step: number,
+    call: Replies<SentPullRowsReply>,
+    applied?: Promise<unknown>,
+  ): Promise<void> {
+    const { store: name, vector, training, pass, plateaus, recurring } = request;
     const store = this.#store(name);
     const width = store.shape.vectors.get(vector || "weight");
     if (width === undefined) throw new PreconditionError(`${name} has no "${vector || "weight"}"`);
     if (applied && (vector || !training)) throw new PreconditionError("only rows for training may be pulled early");
     const keys = this.#keys(store, request.keys, MAX_KEYS_IN_PULL);
-    const pieces = [...piecesOf({ offset: 0, size: keys.length / 2 }, rowsInPiece(width))];
+    expectWithin("the recurring keys", recurring, 0, keys.length / 2);
+    const pieces = rowPieces({ offset: 0, size: keys.length / 2 }, recurring, width);
     const clock = { step, pass, plateaus };
     this.tables.recordRequest(name);
-    if (request.omitsValues) return send({ found: asBytes(await this.tables.contains(name, keys)) });
-    if (training && !vector) return this.#pullForTraining(name, keys, pieces, clock, send, applied);
+    if (request.omitsValues) return call.write({ found: asBytes(await this.tables.contains(name, keys)) });
+    if (training && !vector) {
+      const early = applied ? pieces.filter(({ offset }) => offset < keys.length / 2 - recurring) : [];
+      return this.#pullForTraining(name, keys, { early, late: pieces.slice(early.length) }, clock, call, applied);
+    }
     for (const piece of pieces) {
       const { values, found } = await this.tables.read(
         name,
         vector ? { vector } : { clock },
         subarrayOf(keys, 2, piece),
       );
-      await send({ first: piece.offset, values: asBytes(values), found: asBytes(found) });
+      await call.write({ first: piece.offset, values: asBytes(values), found: asBytes(found) });
     }
   }
 
-  push({ table, sumOrder, piece, ...sent }: PushRowsRequest, into: TableGradients): void {
+  async push(
+    { table, sumOrder, piece, ...sent }: PushRowsRequest,
+    into: TableGradients,
+    offload: Offload,
+  ): Promise<void> {
     const { size, frozen } = this.tables.byName.get(table)?.shape ?? { frozen: true };
     if (frozen || piece >= MAX_PIECES)
       throw new PreconditionError(`there is no piece ${piece} of a table "${table}" to train`);
@@ -89,7 +99,7 @@ export class TableRequests {
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
     expectWithin("the bytes of a step's rows", into.heldBytes + 4 * length, 0, MAX_HELD_BYTES);
     const gradient = into.allocate({ keys, counts }, length);
-    decodeRowsInto(this.wire, sent.values, gradient.values);
+    await offload(decoding(this.wire, sent.values, gradient.values));
     this.tables.recordRequest(table);
     into.add({ table, sumOrder, gradient }, piece);
   }
@@ -136,12 +146,13 @@ export class TableRequests {
     return (await this.tables.usage(this.#store(name).shape.name))[0];
   }
 
+  /** The `early` pieces are read before the last step has been `applied`, and corrected after it. */
   async #pullForTraining(
     name: string,
     keys: Uint32Array,
-    pieces: readonly Span[],
+    { early, late }: Record<"early" | "late", readonly Span[]>,
     clock: Clock,
-    send: SendRows,
+    call: Replies<SentPullRowsReply>,
     applied?: Promise<unknown>,
   ): Promise<void> {
     const { tables } = this;
@@ -159,30 +170,29 @@ export class TableRequests {
       if (sent.length > 0) await Promise.all([sent.at(-MAX_UNSENT_PIECES), setImmediate()]);
       const values = this.#pool.take(Float32Array, count * size);
       const result = await tables.runExclusive(() => read(values));
-      // Rounding may overwrite the values that it has passed.
-      const bytes = encodeRows(this.wire, values, new Uint16Array(values.buffer));
-      sent.push(inBackground(sends.run(() => send({ ...reply, values: bytes })).then(() => this.#pool.give(values))));
+      const encoded = inBackground(encodeOn(call.offload, this.wire, values, values));
+      const send = async (): Promise<void> => {
+        await call.write({ ...reply, values: await encoded });
+        this.#pool.give(values);
+      };
+      sent.push(inBackground(sends.run(send)));
       return result;
     };
     const sendCurrent = (some: Uint32Array, reply: SentPullRowsReply): Promise<void> =>
       sendRows(some.length / 2, reply, (into) => table.read(some, clock, true, into));
 
-    if (!applied) {
-      for (const piece of pieces) await sendCurrent(subarrayOf(keys, 2, piece), { first: piece.offset });
-      await Promise.all(sent);
-      return;
-    }
     const checks: (() => Promise<Uint32Array>)[] = [];
-    for (const piece of pieces)
+    for (const piece of early)
       checks.push(
         await sendRows(piece.size, { first: piece.offset }, (into) =>
           table.readAhead(subarrayOf(keys, 2, piece), clock, into),
         ),
       );
     await applied;
+    for (const piece of late) await sendCurrent(subarrayOf(keys, 2, piece), { first: piece.offset });
     const lists: Uint32Array[] = [];
     for (const [i, check] of checks.entries())
-      lists.push((await tables.runExclusive(check)).map((at) => at + pieces[i].offset));
+      lists.push((await tables.runExclusive(check)).map((at) => at + early[i].offset));
     const changed = joinArrays(lists);
     for (const part of piecesOf({ offset: 0, size: changed.length }, rowsInPiece(size))) {
       const indices = changed.subarray(part.offset, part.offset + part.size);

@@ -13,7 +13,7 @@ import type { OrderedGradient } from "../table-gradients.js";
 import { LocalTables, type Tables } from "../tables.js";
 import { oneHotAction, type StepAction, strongestAction, strongestCounted } from "../process-group.js";
 import type { BatchClock, StatePiece, TrainableStep, UpdaterSettings } from "../updater.js";
-import { decodeRowsInto, encodeRows, widthOfWire, Wire } from "../wire.js";
+import { decodeInto, encodeRows, widthOfWire, Wire } from "../wire.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { Reducer } from "./reducer.js";
 
@@ -35,7 +35,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   ): Promise<AllReduceUpdater> {
     const { layout, weights } = step;
     const tableHost = client
-      ? new RemoteParameters(client, new ParameterLayout([], layout.tables), weights, settings)
+      ? await RemoteParameters.create(client, new ParameterLayout([], layout.tables), weights, settings)
       : await LocalTables.create(weights.device, layout.tables, settings);
     return new AllReduceUpdater(step, await compileLocalOptimizer(settings, step, 1), group, tableHost, settings);
   }
@@ -54,7 +54,7 @@ export class AllReduceUpdater extends DeviceUpdater {
     for (const [name, vector] of wire.rankState) this.rankState.set(name, vector);
     this.tables = tableHost instanceof RemoteParameters ? tableHost.tables : tableHost;
     if (tableHost instanceof LocalTables && wire.type !== "f32")
-      tableHost.roundToWire = (rows) => decodeRowsInto(wire.type, encodeRows(wire.type, rows), rows);
+      tableHost.roundToWire = (rows) => decodeInto(wire.type, encodeRows(wire.type, rows), rows);
     if (tableHost instanceof LocalTables && group.mesh.rank === 0)
       tableHost.onWrite = (store, { keys, scores }, rows) =>
         group.allGatherObject("rows", { metadata: store, arrays: [keys, scores, rows] });
@@ -139,7 +139,7 @@ export class AllReduceUpdater extends DeviceUpdater {
       for (const [i, { table, sumOrder }] of metadata.parts.entries()) {
         const [keys, counts] = arrays.slice(3 * i, 3 * i + 2).map(toWords);
         const gradient = this.sparse.allocate({ keys, counts }, arrays[3 * i + 2].length / widthOfWire(wire));
-        decodeRowsInto(wire, arrays[3 * i + 2], gradient.values);
+        decodeInto(wire, arrays[3 * i + 2], gradient.values);
         this.sparse.add({ table, sumOrder, gradient });
       }
     }

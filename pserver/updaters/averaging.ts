@@ -56,7 +56,7 @@ export class AveragingUpdater extends DeviceUpdater {
       resetToCentre: await weights.device.compile(pairs.map(([local, central]) => assign(local, central))),
     };
     const optimizer = await compileLocalOptimizer(settings, step, settings.slices / trainers, trainers);
-    const servers = new RemoteParameters(client, step.layout, centre, settings);
+    const servers = await RemoteParameters.create(client, step.layout, centre, settings);
     return new AveragingUpdater(step, optimizer, servers, programs, settings, elasticity !== undefined);
   }
 
@@ -77,7 +77,7 @@ export class AveragingUpdater extends DeviceUpdater {
       this.outer = { slots: [...slots.keys()], steps: settings.outer.steps };
     }
     // The residual has a name of its own here, since a run may be resumed in a mode whose residual is a gradient, of another scale.
-    for (const [name, vector] of servers.wire.rankState) this.rankState.set(`${name}Move`, vector);
+    for (const [name, vector] of servers.rankState) this.rankState.set(`${name}Move`, vector);
     for (const [name, vector] of this.optimizer.vectors) {
       if (name !== "weight") this.rankState.set(name, vector);
       else if (isElastic || programs.fragments) this.rankState.set("local", vector);

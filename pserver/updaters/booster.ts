@@ -38,7 +38,8 @@ export class BoosterUpdater extends TrainerUpdater {
     for await (const { offset, values } of state ?? []) weights.write(offset, values);
     if (state && this.client) {
       const settings = { optimizer: stepRuleOf(options), wire: "f32" } as const;
-      await new RemoteParameters(this.client, new ParameterLayout([]), weights, settings).start();
+      const servers = await RemoteParameters.create(this.client, new ParameterLayout([]), weights, settings);
+      await servers.start();
     }
     const own = new Float32Array(problem.groups * (problem.features + 1));
     for (const i of range(layout.parameters.length))

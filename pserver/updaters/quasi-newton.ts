@@ -58,7 +58,9 @@ export async function createQuasiNewtonUpdater(
       cost: 0,
     });
   }
-  const vectors = client ? new RemoteHistory(client, step, settings.options) : new LocalHistory(step, settings.options);
+  const vectors = client
+    ? await RemoteHistory.create(client, step, settings.options)
+    : new LocalHistory(step, settings.options);
   return new QuasiNewtonUpdater(step, settings, solverState, sliceSums, vectors);
 }
 
@@ -187,27 +189,32 @@ class LocalHistory implements SearchVectors {
 }
 
 class RemoteHistory implements SearchVectors {
-  readonly #servers: RemoteParameters;
-
-  constructor(client: ParameterClient, { layout, weights }: TrainableStep, options: QuasiNewtonOptions) {
-    this.#servers = new RemoteParameters(client, layout, weights, { optimizer: stepRuleOf(options), wire: "f32" });
+  static async create(
+    client: ParameterClient,
+    { layout, weights }: TrainableStep,
+    options: QuasiNewtonOptions,
+  ): Promise<RemoteHistory> {
+    const settings = { optimizer: stepRuleOf(options), wire: "f32" } as const;
+    return new RemoteHistory(await RemoteParameters.create(client, layout, weights, settings));
   }
 
+  private constructor(private readonly servers: RemoteParameters) {}
+
   async load(state: AsyncIterable<StatePiece>): Promise<void> {
-    for await (const piece of state) await this.#servers.write(piece);
-    await this.#servers.start();
+    for await (const piece of state) await this.servers.write(piece);
+    await this.servers.start();
   }
 
   read(vector: string, span: Span): Promise<Float32Array> {
-    return this.#servers.read(vector, span);
+    return this.servers.read(vector, span);
   }
 
   runVectorOps(operations: readonly Operation[]): Promise<number[]> {
-    return this.#servers.runVectorOps(operations);
+    return this.servers.runVectorOps(operations);
   }
 
   fetch(): Promise<unknown> {
-    return this.#servers.pull();
+    return this.servers.pull();
   }
 
   async pushGradient(
@@ -215,9 +222,9 @@ class RemoteHistory implements SearchVectors {
     { step, pass }: BatchClock,
     requested: StepAction,
   ): Promise<StepAction> {
-    for (const { slice, gradient } of sliceSums) await this.#servers.push(slice, gradient).finish();
-    const { action } = await this.#servers.finishBatch({ pass, requested });
-    await this.#servers.pull({ omitsWeights: true }, step + 1);
+    for (const { slice, gradient } of sliceSums) await this.servers.push(slice, gradient).finish();
+    const { action } = await this.servers.finishBatch({ pass, requested });
+    await this.servers.pull({ omitsWeights: true }, step + 1);
     return action;
   }
 }

@@ -3,13 +3,12 @@
 
 import { otherRanks, type Peers } from "../../collective/index.js";
 import type { HostView } from "../../optimizers/index.js";
-import { addInto, asBytes, copyInto, evenShare, inBackground, sharedArray, type Span } from "../../util/index.js";
-import type { Wire } from "../wire.js";
+import { asBytes, evenShare, inBackground, runVectorTask, sharedArray, type Span } from "../../util/index.js";
+import { decodeInto, decoding, type Wire } from "../wire.js";
 
 export class Reducer {
   /** The sums are as long as the gradient, though only this trainer's blocks are ever touched. */
   readonly #sums: Float32Array;
-  readonly #encoded: Uint16Array;
 
   constructor(
     private readonly gradients: HostView,
@@ -18,7 +17,6 @@ export class Reducer {
     private readonly slices: number,
   ) {
     this.#sums = sharedArray(Float32Array, size);
-    this.#encoded = wire.createBuffer(size);
   }
 
   /**
@@ -41,9 +39,9 @@ export class Reducer {
         peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
       );
       for (let peer = 0; peer < senders; peer++) {
-        const combine = microstep === 0 && peer === 0 && !isInPlace ? assignTo : addInto;
-        if (peer !== rank) await this.#receive(peers, peer, sum, combine);
-        else if (!isInPlace) combine(sum, this.gradients.view(own));
+        const how = microstep === 0 && peer === 0 && !isInPlace ? "set" : "add";
+        if (peer !== rank) await this.#receive(peers, peer, sum, how);
+        else if (!isInPlace) runVectorTask(decoding("f32", asBytes(this.gradients.view(own)), sum, how));
       }
       await Promise.all(sent);
       if ((microstep + 1) * size < this.slices) return;
@@ -51,27 +49,32 @@ export class Reducer {
       const total = this.#encode(own, sum);
       const copies = otherRanks(peers).flatMap((peer) => [
         peers.send(peer, total),
-        this.#receive(peers, peer, this.gradients.view(blockOf(peer)), assignTo),
+        this.#receiveTotal(peers, peer, blockOf(peer)),
       ]);
-      if (!isInPlace || this.wire.type !== "f32") this.wire.decodeInto(total, this.gradients.view(own));
+      if (!isInPlace || this.wire.type !== "f32") decodeInto(this.wire.type, total, this.gradients.view(own));
+      this.gradients.upload(own);
       await Promise.all(copies);
-      this.gradients.upload(bucket);
     };
   }
 
   /** A trainer's own block never travels as a gradient, so its residual there is free to serve the sum. */
   #encode({ offset }: Span, values: Float32Array): Uint8Array {
-    return this.wire.encodeGradient(values, offset, this.#encoded.subarray(offset));
+    return this.wire.encodeGradient(values, offset);
   }
 
-  #receive(peers: Peers, peer: number, into: Float32Array, combine: typeof addInto): Promise<unknown> {
-    const { width } = this.wire;
-    return peers.receiveFrames(peer, into.length * width, (frame, byteOffset) => {
-      combine(into.subarray(byteOffset / width, (byteOffset + frame.length) / width), this.wire.decode(frame));
-    });
+  #receive(peers: Peers, peer: number, into: Float32Array, how: "set" | "add"): Promise<unknown> {
+    const { type, width } = this.wire;
+    return peers.receiveFrames(peer, into.length * width, (frame, byteOffset, offload) =>
+      offload(decoding(type, frame, into.subarray(byteOffset / width), how)),
+    );
   }
-}
 
-function assignTo(into: Float32Array, values: Float32Array): void {
-  copyInto(asBytes(into), asBytes(values));
+  /** A GPU gets each frame as it is, with no copy in the host's view. */
+  #receiveTotal(peers: Peers, peer: number, block: Span): Promise<unknown> {
+    const { gradients, wire } = this;
+    if (gradients.vector.device.hostView) return this.#receive(peers, peer, gradients.view(block), "set");
+    return peers.receiveFrames(peer, block.size * wire.width, (frame, byteOffset) =>
+      gradients.vector.write(block.offset + byteOffset / wire.width, wire.decode(frame)),
+    );
+  }
 }

@@ -3,8 +3,7 @@
 import { type Clock, HostView } from "../../optimizers/index.js";
 import { isLoopback, PIECE_SIZE } from "../../rpc/index.js";
 import { asBytes, joinArrays, type Span } from "../../util/index.js";
-import type { ParameterClient } from "../client/client.js";
-import { type GradientNorms, type Push, RemoteParameters } from "../client/remote-parameters.js";
+import type { GradientNorms, Push, RemoteParameters } from "../client/remote-parameters.js";
 import type { RemoteTables } from "../client/remote-tables.js";
 import { TrainerUpdater } from "../updater.js";
 import type { StepAction } from "../process-group.js";
@@ -18,7 +17,6 @@ export class RemoteUpdater extends TrainerUpdater {
   readonly tables: RemoteTables;
   override readonly isDenseOnServers = true;
 
-  protected readonly servers: RemoteParameters;
   /** Whether this trainer's weights are the servers' own between batches. */
   protected isExact: boolean;
   readonly #gradients: HostView;
@@ -29,17 +27,17 @@ export class RemoteUpdater extends TrainerUpdater {
   #recoveryState?: Promise<RecoveryState>;
 
   constructor(
-    protected readonly client: ParameterClient,
+    protected readonly servers: RemoteParameters,
     protected readonly step: TrainableStep,
     private readonly settings: Pick<UpdaterSettings, "optimizer" | "wire" | "slices" | "pullEarly">,
   ) {
     super();
-    this.servers = new RemoteParameters(client, step.layout, step.weights, settings);
-    this.tables = this.servers.tables;
-    for (const [name, vector] of this.servers.wire.rankState) this.rankState.set(name, vector);
+    this.tables = servers.tables;
+    for (const [name, vector] of servers.rankState) this.rankState.set(name, vector);
     this.isExact = settings.wire === "f32";
     // An early pull fills both directions of a link at once, but makes more calls, and more work for the servers.
-    const { pullEarly = step.layout.size >= PIECE_SIZE && !client.options.servers.every(isLoopback) } = settings;
+    const { pullEarly = step.layout.size >= PIECE_SIZE && !servers.client.options.servers.every(isLoopback) } =
+      settings;
     this.pullsEarly = pullEarly && settings.optimizer.clipNorm === undefined;
     this.#gradients = new HostView(step.gradients);
   }
@@ -58,7 +56,7 @@ export class RemoteUpdater extends TrainerUpdater {
     const dense = this.#push ?? this.servers.push(slice, this.#gradients);
     this.#push = undefined;
     // Once its last slice has run, a trainer has no more use for its weights.
-    if (this.pullsEarly && slice + this.client.options.trainers >= this.settings.slices)
+    if (this.pullsEarly && slice + this.servers.client.options.trainers >= this.settings.slices)
       this.#earlyPull = this.servers.pullEarly(this.clock);
     await Promise.all([dense.finish(), this.servers.pushLookups(this.step, slice)]);
   }
@@ -121,7 +119,7 @@ export class AsyncRemoteUpdater extends RemoteUpdater {
   cost = 0;
 
   claim(request: Claim): Promise<Task> {
-    return this.client.connections[0].call("Claim", request);
+    return this.servers.client.connections[0].call("Claim", request);
   }
 
   override async start(state?: AsyncIterable<StatePiece>): Promise<void> {

@@ -260,24 +260,38 @@ export function testKernels(device: () => t.Device, kind: Kind) {
     expect(await t.errorAgainstReference(device(), build())).toBeLessThan(t.TOLERANCE.f32);
   });
 
-  test.for([3, 64])("a lookup's gradient of width %i adds a frequent id's rows in order", async (width) => {
-    const [rows, count] = [300, 600];
-    const ids = Uint32Array.from({ length: count }, (_, i) => (i % 3 ? Math.floor(Math.sqrt(i)) : 7));
-    const [picks, order, starts] = [count, count, rows + 1].map((size) => new t.Variable([size], "u32"));
-    const [table, gradient, result] = [input(rows, width), input(count, width), input(rows, width)];
-    const grouping = () => ({ order, starts: t.slice(starts, 0, 0, rows), ends: t.slice(starts, 0, 1, rows) });
-    const [sums] = t.gradients(t.mul(t.gather(table, picks, grouping), gradient), [table]);
-    const program = await device().compile([t.assign(result, sums)]);
-    const values = Float32Array.from({ length: gradient.size }, (_, i) => Math.sin(i));
-    const groups = t.groupIds(ids, rows);
-    device().write(order, groups.order);
-    device().write(starts, groups.starts);
-    device().write(gradient, values);
-    await program.run();
-    const expected = new Float32Array(result.size);
-    values.forEach((value, i) => (expected[ids[Math.floor(i / width)] * width + (i % width)] += value));
-    expect(await device().read(result)).toEqual(expected);
-  });
+  test.for([3, 64])(
+    "a lookup's gradient of width %i adds an id's rows in order, and in runs of its own",
+    async (width) => {
+      // These lie end to end, so that runs begin anywhere.
+      const counts = [1, 255, 256, 0, 257, 700, 3, 512];
+      const shuffled = counts.flatMap((count, id) => t.range(count).map((i) => [Math.sin(i + 1000 * id), id]));
+      const ids = Uint32Array.from(
+        shuffled.toSorted(([a], [b]) => a - b),
+        ([, id]) => id,
+      );
+      const [rows, count] = [counts.length, ids.length];
+      const [picks, order, bounds, runEnds] = [count, count, rows + 1, t.runsIn(count)].map(
+        (size) => new t.Variable([size], "u32"),
+      );
+      const [table, gradient, result] = [input(rows, width), input(count, width), input(rows, width)];
+      const grouping = () => ({ order, ...t.segmentsBetween(bounds, runEnds) });
+      const [sums] = t.gradients(t.mul(t.gather(table, picks, grouping), gradient), [table]);
+      const program = await device().compile([t.assign(result, sums)]);
+      const values = Float32Array.from({ length: gradient.size }, (_, i) => Math.sin(i));
+      const groups = t.groupIds(ids, rows);
+      for (const [name, variable] of Object.entries({ order, bounds, runEnds })) device().write(variable, groups[name]);
+      device().write(gradient, values);
+      await program.run();
+      const inOrder = (terms) => terms.reduce((sum, term) => Math.fround(sum + term), 0);
+      const expected = Float32Array.from(t.range(result.size), (at) => {
+        const own = t.range(count).filter((i) => ids[i] === Math.floor(at / width));
+        const terms = own.map((i) => values[i * width + (at % width)]);
+        return inOrder(t.range(3).map((run) => inOrder(terms.slice(256 * run, 256 * (run + 1)))));
+      });
+      expect(await device().read(result)).toEqual(expected);
+    },
+  );
 
   if (kind === "webgpu") {
     const needsMixed = (skip) =>
