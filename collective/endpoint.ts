@@ -35,7 +35,7 @@ export class Endpoint {
     private readonly token: string,
   ) {
     if (options.leaseSeconds) this.#control = new ThreadTransport({ leaseSeconds: options.leaseSeconds });
-    this.#lanes = [new Http2Transport(), ...range(threads).map(() => new ThreadTransport({ sendsInPlace: true }))];
+    this.#lanes = [new Http2Transport(), ...range(threads).map(() => new ThreadTransport({ writesAhead: true }))];
   }
 
   async listen(): Promise<void> {

@@ -15,9 +15,14 @@ export interface TrainingStep extends Trainable {
   /**
    * Leaves in `gradients` and in the lookups the slice's share of the global batch's mean gradient, times the loss scale.
    * If the step was compiled `inBuckets`, `finished` is called with each of the layout's buckets as soon as it can be read.
-   * It pulls the lookups' rows, unless it `isPulled`.
+   * It uploads the slice, and then pulls the lookups' rows unless `isPulled` resolves to true.
    */
-  run(slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled?: boolean): Promise<void>;
+  run(
+    slice: Batch,
+    position: SlicePosition,
+    finished?: (bucket: number) => void,
+    isPulled?: Promise<boolean>,
+  ): Promise<void>;
   /**
    * Numbers a later slice's ids, and returns its lookups. Once it is used, it must be called for every slice, in order.
    * Slice n + `MAX_PREPARED` may be prepared only when slice n has run and its gradient has been read.
@@ -104,11 +109,17 @@ export async function compileTraining(
     weights,
     gradients,
     lossScale,
-    run: async (slice: Batch, position: SlicePosition, finished?: (bucket: number) => void, isPulled = false) => {
+    run: async (
+      slice: Batch,
+      position: SlicePosition,
+      finished?: (bucket: number) => void,
+      isPulled?: Promise<boolean>,
+    ) => {
       const [feed, program] = await getProgram(longestIn(slice), slice);
       feed.write(device, slice, { ...position, shareOf: options.shareOf }, machine.shards);
       step.lookups = feed.tables.lookups;
-      if (!isPulled) await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
+      if (!(isPulled && (await isPulled)))
+        await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
       await program.run(finished);
     },
     prepare: async (slice: Batch, thread: NumberingThread, pulledEarly: boolean) => {

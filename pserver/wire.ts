@@ -1,6 +1,6 @@
 // Values as the job's wire carries them: f32, or bf16.
 
-import { type Offload, PIECE_SIZE, PreconditionError, toFloats } from "../rpc/index.js";
+import { PIECE_SIZE, PreconditionError, toFloats } from "../rpc/index.js";
 import { asBytes, runVectorTask, sharedArray, toBf16, toBf16WithFeedback, type VectorTask } from "../util/index.js";
 import type { Vector } from "./updater.js";
 
@@ -30,19 +30,6 @@ export const decodeInto = (type: WireType, bytes: Uint8Array, into: Float32Array
 /** A table's rows are rounded without error feedback, which would need a residual for each id on each trainer. */
 export function encodeRows(type: WireType, values: Float32Array, buffer?: Uint16Array): Buffer {
   return asBytes(type === "bf16" ? toBf16(values, buffer ?? new Uint16Array(values.length)) : values);
-}
-
-/** Encodes weights or rows for a reply, on the thread of its call. `scratch` may be the `values` themselves. */
-export async function encodeOn(
-  offload: Offload,
-  type: WireType,
-  values: Float32Array,
-  scratch: ArrayBufferView,
-): Promise<Buffer> {
-  if (type === "f32") return asBytes(values);
-  const into = asBytes(scratch).subarray(0, 2 * values.length);
-  await offload({ operation: "narrow", from: asBytes(values), into });
-  return into;
 }
 
 /** A trainer's side of the wire, on the host. */

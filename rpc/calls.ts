@@ -15,7 +15,7 @@ interface Messages<Sent, Received> extends Replies<Sent> {
 
 /** What a handler needs of its call once it has the request. */
 export interface Replies<Reply> {
-  /** Resolves when the message's memory may be reused. */
+  /** Resolves when the message's memory may be reused. Writes may overlap, and keep their order. */
   write(message: Reply): Promise<void>;
   readonly offload: Offload;
 }

@@ -11,11 +11,11 @@ export type Offload = (task: VectorTask) => Promise<void>;
 
 export const onThisThread: Offload = async (task) => runVectorTask(task);
 
-/** Either side of one call, in raw messages. One `write` and one `read` may be under way at a time. */
+/** Either side of one call, in raw messages. Writes may overlap, and keep their order. One `read` may be under way at a time. */
 export interface RawCall {
   /** Sends `parts` as one message, and resolves when their memory may be reused. A failure shows in `read`. */
   write(parts: readonly Uint8Array[]): Promise<void>;
-  /** Only on a transport that `sendsInPlace`, whose writes resolve early: resolves when their memory may be reused. */
+  /** Only on a transport that `writesAhead`, whose writes resolve early: resolves when their memory may be reused. */
   flush?(): Promise<void>;
   /**
    * Returns the next message, or undefined after the last. It is valid until the next `read`, a `cancel` or a server's `end`.

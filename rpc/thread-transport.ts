@@ -55,11 +55,11 @@ export class ThreadTransport implements Transport {
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
-  /** Whether a tensor in shared memory is sent from there, uncopied. It must then stay until a `flush` or the end of its call. */
-  readonly sendsInPlace: boolean;
+  /** A tensor in shared memory is sent from there. If set, its write resolves early, and it must stay until a `flush` or the end of its call. */
+  readonly writesAhead: boolean;
 
-  constructor({ sendsInPlace = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { sendsInPlace?: boolean } = {}) {
-    this.sendsInPlace = sendsInPlace;
+  constructor({ writesAhead = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { writesAhead?: boolean } = {}) {
+    this.writesAhead = writesAhead;
     const heartbeats = sharedArray(Int32Array, 1);
     const module = new URL("./transport-worker.js", import.meta.url);
     this.worker = new WorkerClient(module, "a network thread", { ...options, heartbeats });
@@ -103,7 +103,7 @@ export class ThreadTransport implements Transport {
 class ThreadCall implements RawCall {
   #written: Promise<void> = Promise.resolve();
   /** The last write that was in place. */
-  #sent?: Promise<unknown>;
+  #sent?: Promise<void>;
   #prefetched?: Promise<Uint8Array | undefined>;
   /** Set once the worker may reuse the memory of the call's messages. */
   #isOver = false;
@@ -116,11 +116,14 @@ class ThreadCall implements RawCall {
   write(parts: readonly Uint8Array[]): Promise<void> {
     const { transport, id } = this;
     const previous = this.#written;
-    if (transport.sendsInPlace && isShared(parts.at(-1)!)) {
+    if (isShared(parts.at(-1)!)) {
       // Any other part is cloned, with all of its buffer.
       const own = parts.map((part) => (isShared(part) ? part : new Uint8Array(part)));
-      this.#sent = transport.request({ kind: "write", id, parts: own }).catch(() => {});
-      return previous;
+      this.#sent = transport.request({ kind: "write", id, parts: own }).then(
+        () => {},
+        () => {},
+      );
+      return transport.writesAhead ? previous : this.#sent;
     }
     const message = allocateMessage(parts.reduce((sum, part) => sum + part.length, 0));
     parts.reduce((at, part) => copyInto(message, part, at), 0);

@@ -58,10 +58,12 @@ export class GradientSteps<Updater extends TrainerUpdater = TrainerUpdater> exte
     const { first, slices } = this.plan.cut(position.batch);
     const lastSlice = slices.at(-1)?.slice;
     if (lastSlice === undefined) this.#report(position);
-    for await (const { slice, firstRow, rows, isPulled } of batch.slices) {
+    for await (const { slice, firstRow, rows } of batch.slices) {
       if (validation) await validation.observe(rows, first + firstRow);
       const onBucketReady = (bucket: number): void => updater.onBucketReady(slice, bucket);
-      await loader.runSlice(() => training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled));
+      await loader.runSlice((isPulled) =>
+        training.run(rows, { step, firstRow, ...denominators }, onBucketReady, isPulled),
+      );
       if (slice === lastSlice) this.#report(position);
       await updater.update(slice);
       this.#unreadRows += rows.rows;

@@ -24,9 +24,10 @@ export interface Slice {
   readonly firstRow: number;
   /** The rows are valid until the next slice is asked for. */
   readonly rows: Batch;
-  /** Whether its lookups have their rows already. */
-  readonly isPulled?: boolean;
 }
+
+/** Runs a slice's forward and backward. `isPulled` resolves to whether its lookups have their rows. */
+type RunSlice = (isPulled?: Promise<boolean>) => Promise<void>;
 
 export interface LoadedBatch<Slices = Iterable<Slice> | AsyncIterable<Slice>> {
   /** The rows of all trainers. */
@@ -76,8 +77,8 @@ export class SliceLoader {
     return { ...batch, slices: this.#filledSlices(batch) };
   }
 
-  /** Runs a slice's forward and backward. Every slice must go through this, so that a subclass can prefetch meanwhile. */
-  runSlice(run: () => Promise<void>): Promise<void> {
+  /** Every slice must go through this, so that a subclass can prefetch meanwhile. */
+  runSlice(run: RunSlice): Promise<void> {
     return run();
   }
 
@@ -149,7 +150,7 @@ export class PrefetchingLoader extends SliceLoader {
   }
 
   /** Prefetches the next slice's table rows while this slice runs. They overwrite this slice's only after it has run. */
-  override async runSlice(run: () => Promise<void>): Promise<void> {
+  override async runSlice(run: RunSlice): Promise<void> {
     if (!this.tables.prefetch) return run();
     const unused = new Deferred<void>();
     const { pass, plateaus } = this.#position;
@@ -162,10 +163,10 @@ export class PrefetchingLoader extends SliceLoader {
       await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, clock, unused.promise)));
       return true;
     };
-    this.#pulled = inBackground(this.#queue[1].then(pull));
-    // The requests go out before the CPU's kernels take this thread.
-    await setImmediate();
-    unused.resolve(run());
+    const [pulled, next] = [this.#pulled ?? Promise.resolve(false), this.#queue[1]];
+    // The servers finish with this slice's rows first. The next requests go out before the CPU's kernels take this thread.
+    this.#pulled = inBackground(pulled.then(() => next).then(pull));
+    unused.resolve(run(inBackground(pulled.then((isPulled) => setImmediate(isPulled)))));
     await unused.promise;
   }
 
@@ -175,8 +176,7 @@ export class PrefetchingLoader extends SliceLoader {
 
   async *#take(count: number): AsyncGenerator<Slice> {
     for (let taken = 0; taken < count; taken++) {
-      const [slice, isPulled] = await Promise.all([this.#queue[0], this.#pulled]);
-      yield { ...slice!, isPulled };
+      yield (await this.#queue[0])!;
       void this.#queue.shift();
       // Servers have the slice's keys by now, but a trainer's own tables read those of its last slice until the step ends.
       if (this.tables.prefetch || taken + 1 < count) this.#fillQueue();

@@ -38,15 +38,12 @@ export function ownersOf(
   const count = keys.length / 2;
   const total = capacity === undefined ? 0 : bucketsFor(capacity) >>> 0;
   if (shards === 1) return owners.fill(0, 0, count);
-  // Division would take most of the time. With a half added, these products round down as the quotients do.
-  const perBucket = 1 / total;
-  const perShard = 1 / shards;
   for (let i = 0; i < count; i++) {
     const low = keys[2 * i];
-    if (total > 0) owners[i] = ((hashKey(low, keys[2 * i + 1]) % total) * shards + 0.5) * perBucket;
+    if (total > 0) owners[i] = (((hashKey(low, keys[2 * i + 1]) % total) >>> 0) * shards) / total;
     else {
-      const run = ((low + 0.5) * perShard) >>> 0;
-      const owner = low - run * shards + firstOwnerOf(run, shards);
+      const run = (low / shards) >>> 0;
+      const owner = ((low - Math.imul(run, shards)) | 0) + firstOwnerOf(run, shards);
       // No branch could be predicted here.
       owners[i] = owner - (shards & ((shards - 1 - owner) >> 31));
     }
@@ -54,7 +51,7 @@ export function ownersOf(
   return owners;
 }
 
-const firstOwnerOf = (run: number, shards: number): number => ((hashWords(0, run) >>> 16) * shards) >>> 16;
+const firstOwnerOf = (run: number, shards: number): number => Math.imul(hashWords(0, run) >>> 16, shards) >>> 16;
 
 /** The id that a shard of an array has in a slot, which is the number of its run. */
 export const idOf = (slot: number, { index, count }: ShardNumber): number =>

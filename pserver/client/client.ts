@@ -104,7 +104,7 @@ export class ParameterClient implements ProcessGroup {
       let thread: Transport | undefined;
       return (): Transport => {
         if (!thread && this.#isClosed) throw new Error("the connection closed");
-        if (!thread) this.#transports.push((thread = new ThreadTransport({ sendsInPlace: true })));
+        if (!thread) this.#transports.push((thread = new ThreadTransport({ writesAhead: true })));
         return thread;
       };
     });

@@ -18,19 +18,19 @@ import type {
   SentTask,
   VectorOpsRequest,
 } from "../../proto/index.js";
-import { type Offload, PIECE_SIZE, PreconditionError, type Replies } from "../../rpc/index.js";
+import { type Offload, PreconditionError, type Replies } from "../../rpc/index.js";
 import { Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
 import { denseTensorName } from "../shard-files.js";
 import type { Usage } from "../tables.js";
 import type { StatePiece } from "../updater.js";
-import { encodeOn } from "../wire.js";
 import type { Wait } from "./barrier.js";
 import { GroupRelay } from "./group-relay.js";
 import type { ShardState } from "./shard-state.js";
 import { StepStats } from "./step-stats.js";
 import { TableRequests } from "./table-requests.js";
 import { ShardWriter } from "./shard-writer.js";
+import { TensorReplies } from "./tensor-replies.js";
 import type { ShardUpdater } from "./updaters.js";
 
 /** What a shard has of its generation. */
@@ -149,14 +149,14 @@ export abstract class Shard {
   /** Applies any step that the request finishes, and sends the weights, first layers first. */
   async pull(request: PullRequest, call: Replies<SentPullReply>): Promise<void> {
     if (request.isEarly) throw new PreconditionError("only a synchronous job's weights may be pulled early");
-    const { device, optimizer, weights, pool } = this.state;
+    const { device, optimizer, weights, wire, pool } = this.state;
     const lossScale = await this.advance(request);
     const [, isTaken] = await device.read(optimizer.scaleAndProceed);
     await call.write({ lossScale, isSkipped: isTaken === 0 });
-    await pool.lend(Float32Array, PIECE_SIZE, async (scratch) => {
-      for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
-        await this.sendWeights(call, piece, await weights.download(piece), scratch);
-    });
+    const replies = new TensorReplies(call, wire, pool);
+    for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
+      await replies.send({ offset: piece.offset }, await weights.download(piece));
+    await replies.finish();
   }
 
   async runVectorOps({ header, sequence, operations }: VectorOpsRequest): Promise<number[][]> {
@@ -184,15 +184,6 @@ export abstract class Shard {
 
   protected piecesFor({ fragment }: PullRequest): Span[] {
     return alignedPieces(this.state.span).filter(({ offset }) => isInFragment(offset, fragment ?? ALL_PIECES));
-  }
-
-  protected async sendWeights(
-    call: Replies<SentPullReply>,
-    { offset }: Span,
-    values: Float32Array,
-    scratch: Float32Array,
-  ): Promise<void> {
-    await call.write({ offset, values: await encodeOn(call.offload, this.state.wire, values, scratch) });
   }
 
   #denseTensor(vector: string): TensorSource {

@@ -15,14 +15,15 @@ import type {
   SentPullReply,
   SentPullRowsReply,
 } from "../../proto/index.js";
-import { PeerLostError, PIECE_SIZE, PreconditionError, type Replies, toFloats } from "../../rpc/index.js";
-import { asBytes, Deferred, inBackground, SerialQueue } from "../../util/index.js";
+import { PeerLostError, PreconditionError, type Replies, toFloats } from "../../rpc/index.js";
+import { asBytes, Deferred, inBackground, SerialQueue, type Span } from "../../util/index.js";
 import { ALL_PIECES } from "../pieces.js";
 import { strongestAction } from "../process-group.js";
 import { Barrier } from "./barrier.js";
 import { QuasiNewtonShardUpdater } from "./quasi-newton-updater.js";
 import { Shard, type ShardContext } from "./shard.js";
 import { allocateShard, type ShardState } from "./shard-state.js";
+import { TensorReplies } from "./tensor-replies.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class SyncShard extends Shard {
@@ -112,7 +113,7 @@ export class SyncShard extends Shard {
   /** An early pull sends the pieces in the order in which backward finishes them. */
   override async pull(request: PullRequest, call: Replies<SentPullReply>): Promise<void> {
     if (!request.isEarly) return super.pull(request, call);
-    const { weights, pool } = this.state;
+    const { weights, wire, pool } = this.state;
     const updater = this.updater as SyncUpdater;
     const pieces = this.piecesFor(request).toReversed();
     await this.weightsReady;
@@ -121,23 +122,23 @@ export class SyncShard extends Shard {
     if (step !== this.step) this.checkHeader(request.header);
     const [sum, applied] =
       step === this.step ? [updater.sumFor(), this.#applied.promise] : [undefined, this.weightsReady];
-    await pool.lend(Float32Array, PIECE_SIZE, async (speculated) => {
-      for (const piece of pieces) {
-        await (speculativeStep && sum ? Promise.race([sum.whenSummed(piece.offset), applied]) : applied);
-        const isSpeculated = await this.#optimizerQueue.run(async () => {
-          // Another generation may have the optimizer by now.
-          this.context.check();
-          if (step !== this.step) return false;
-          await updater.startBatch({ step, pass: request.pass, plateaus: request.plateaus });
-          await speculativeStep!(piece, speculated);
-          return true;
-        });
-        const values = isSpeculated
-          ? speculated.subarray(0, piece.size)
-          : await applied.then(() => weights.download(piece));
-        await this.sendWeights(call, piece, values, speculated);
-      }
-    });
+    const speculate = (piece: Span, into: Float32Array): Promise<boolean> =>
+      this.#optimizerQueue.run(async () => {
+        // Another generation may have the optimizer by now.
+        this.context.check();
+        if (step !== this.step) return false;
+        await updater.startBatch({ step, pass: request.pass, plateaus: request.plateaus });
+        await speculativeStep!(piece, into);
+        return true;
+      });
+    const replies = new TensorReplies(call, wire, pool);
+    for (const piece of pieces) {
+      await (speculativeStep && sum ? Promise.race([sum.whenSummed(piece.offset), applied]) : applied);
+      await replies.sendFilled({ offset: piece.offset }, piece.size, async (into) => {
+        if (!(await speculate(piece, into))) into.set(await applied.then(() => weights.download(piece)));
+      });
+    }
+    await replies.finish();
   }
 
   async finishBatch(request: FinishBatchRequest): Promise<SentFinishBatchReply> {

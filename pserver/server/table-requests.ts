@@ -13,22 +13,13 @@ import type {
   WriteRowsRequest,
 } from "../../proto/index.js";
 import { type Offload, PreconditionError, type Replies, toFloats, toWords } from "../../rpc/index.js";
-import {
-  ArrayPool,
-  asBytes,
-  gatherByIndex,
-  inBackground,
-  joinArrays,
-  piecesOf,
-  SerialQueue,
-  type Span,
-  subarrayOf,
-} from "../../util/index.js";
+import { ArrayPool, asBytes, gatherByIndex, joinArrays, piecesOf, type Span, subarrayOf } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowPieces, rowsInPiece } from "../pieces.js";
 import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
-import { decoding, encodeOn, widthOfWire, type WireType } from "../wire.js";
+import { decoding, widthOfWire, type WireType } from "../wire.js";
 import { expectWithin } from "./limits.js";
+import { TensorReplies } from "./tensor-replies.js";
 
 const MAX_PIECES = 1 << 16;
 /** A trainer reads no rows while it computes. This many pieces of a pull are made ready meanwhile. */
@@ -158,25 +149,17 @@ export class TableRequests {
     const { tables } = this;
     const table = tables.byName.get(name)!;
     const { size } = table.shape;
-    const sends = new SerialQueue();
-    const sent: Promise<void>[] = [];
-    /** Has `read` fill the memory for `count` rows, and queues them to be sent. */
+    const replies = new TensorReplies(call, this.wire, this.#pool, MAX_UNSENT_PIECES);
+    let isFirst = true;
     const sendRows = async <T>(
       count: number,
       reply: SentPullRowsReply,
       read: (into: Float32Array) => Promise<T>,
     ): Promise<T> => {
       // Earlier pieces go on their way, and other calls get their turn.
-      if (sent.length > 0) await Promise.all([sent.at(-MAX_UNSENT_PIECES), setImmediate()]);
-      const values = this.#pool.take(Float32Array, count * size);
-      const result = await tables.runExclusive(() => read(values));
-      const encoded = inBackground(encodeOn(call.offload, this.wire, values, values));
-      const send = async (): Promise<void> => {
-        await call.write({ ...reply, values: await encoded });
-        this.#pool.give(values);
-      };
-      sent.push(inBackground(sends.run(send)));
-      return result;
+      if (!isFirst) await setImmediate();
+      isFirst = false;
+      return replies.sendFilled(reply, count * size, (into) => tables.runExclusive(() => read(into)));
     };
     const sendCurrent = (some: Uint32Array, reply: SentPullRowsReply): Promise<void> =>
       sendRows(some.length / 2, reply, (into) => table.read(some, clock, true, into));
@@ -198,7 +181,7 @@ export class TableRequests {
       const indices = changed.subarray(part.offset, part.offset + part.size);
       await sendCurrent(gatherByIndex(keys, 2, indices), { indices: asBytes(indices) });
     }
-    await Promise.all(sent);
+    await replies.finish();
   }
 
   #store(name: string): RowStore {

@@ -14,11 +14,12 @@ import { LocalTables, type Tables } from "../tables.js";
 import { oneHotAction, type StepAction, strongestAction, strongestCounted } from "../process-group.js";
 import type { BatchClock, StatePiece, TrainableStep, UpdaterSettings } from "../updater.js";
 import { decodeInto, encodeRows, widthOfWire, Wire } from "../wire.js";
+import { compileChecksum } from "./checksum.js";
 import { compileLocalOptimizer, DeviceUpdater, type LocalOptimizer } from "./device-updater.js";
 import { Reducer } from "./reducer.js";
 
-/** One bucket is on the wire while another is added up, or waits for its second hop. */
-const BUCKETS_IN_FLIGHT = 2;
+/** Some buckets are on the wire while others are added up, or wait for their second hop. */
+const BUCKETS_IN_FLIGHT = 4;
 
 export class AllReduceUpdater extends DeviceUpdater {
   readonly tables: Tables;
@@ -26,6 +27,7 @@ export class AllReduceUpdater extends DeviceUpdater {
   /** The sums that are under way, by microstep and then by bucket. */
   #sums: Promise<unknown>[][] = [];
   #rows: OrderedGradient[] = [];
+  #checksum?: () => Promise<string>;
 
   static async create(
     group: PeerGroup,
@@ -74,9 +76,11 @@ export class AllReduceUpdater extends DeviceUpdater {
     step.lossScale.write((await group.allGatherObject("lossScale", own))[0].metadata);
   }
 
-  /** Broadcasts the weights, since unlike devices round differently and would otherwise drift apart for ever. */
-  override startPass(): Promise<void> {
-    return this.#broadcast("weight");
+  /** Broadcasts the weights if they differ, since unlike devices round differently and would drift apart for ever. */
+  override async startPass(): Promise<void> {
+    this.#checksum ??= await compileChecksum(this.step.weights);
+    const all = await this.group.allGatherObject("checksum", { metadata: await this.#checksum(), arrays: [] });
+    if (all.some(({ metadata }) => metadata !== all[0].metadata)) await this.#broadcast("weight");
   }
 
   override startBatch(clock: BatchClock): Promise<void> {
