@@ -21,7 +21,7 @@ export function copy(from: Uint8Array, to: Uint8Array): void {
 export const otherRanks = ({ rank, size }: Peers): number[] => range(size - 1).map((i) => (rank + 1 + i) % size);
 
 /** Past this, reducing all of the data on both ranks costs more than a second hop. */
-const MAX_PAIR_BYTES = 1 << 21;
+const MAX_PAIR_BYTES = 1 << 18;
 const pool = new ArrayPool();
 
 /** Two ranks swap all their data, which is as many bytes as a ring moves, in one hop. Both reduce in rank order. */

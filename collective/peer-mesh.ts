@@ -21,8 +21,8 @@ import { registerRank, type UniqueId } from "./rendezvous.js";
 export const FRAME_BYTES = 1 << 19;
 /** A transfer with too few frames for its threads has smaller ones, down to this. */
 const MIN_FRAME_BYTES = 1 << 17;
-/** A smaller transfer stays on this thread, since crossing to another would cost more than it saves. */
-const THREADED_BYTES = 1 << 18;
+/** A transfer stays on this thread if one with every peer makes fewer bytes. Crossing to another would cost more than it saves. */
+const THREADED_BYTES = 1 << 20;
 
 /** The frame stays until it has returned, or resolved. */
 type OnFrame = (frame: Uint8Array, byteOffset: number, offload: Offload) => void | Promise<void>;
@@ -215,13 +215,17 @@ export class PeerMesh {
   #stripe(byteLength: number, transfer: (lane: number, offsets: number[]) => Promise<void>): Promise<unknown> {
     const frameBytes = this.#frameBytes(byteLength);
     const offsets = range(ceilDiv(byteLength, frameBytes)).map((i) => i * frameBytes);
-    const lanes = byteLength < THREADED_BYTES || this.#threads === 0 ? [0] : range(this.#threads).map((i) => i + 1);
+    const lanes = this.#isThreaded(byteLength) ? range(this.#threads).map((i) => i + 1) : [0];
     const shareOf = (i: number): number[] => offsets.filter((_, frame) => frame % lanes.length === i);
     return Promise.all(lanes.slice(0, offsets.length).map((lane, i) => transfer(lane, shareOf(i))));
   }
 
+  #isThreaded(byteLength: number): boolean {
+    return this.#threads > 0 && byteLength >= Math.max(2 * MIN_FRAME_BYTES, THREADED_BYTES / (this.size - 1));
+  }
+
   #frameBytes(byteLength: number): number {
-    if (byteLength < THREADED_BYTES || this.#threads === 0) return FRAME_BYTES;
+    if (!this.#isThreaded(byteLength)) return FRAME_BYTES;
     return Math.min(FRAME_BYTES, roundUp(ceilDiv(byteLength, this.#threads), MIN_FRAME_BYTES));
   }
 

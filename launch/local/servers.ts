@@ -28,7 +28,8 @@ export class LocalServers {
     const { request } = this;
     const { cluster } = this.job;
     const count = serverCount(cluster);
-    const wireThreads = cluster.wireThreads ?? wireThreadsFor(count + cluster.trainers, availableCores());
+    // Trainers mostly wait while the servers move bytes.
+    const wireThreads = cluster.wireThreads ?? wireThreadsFor(count, availableCores());
     this.children = range(count).map((index) => new Child("pserver", index, cluster.lease));
     const listening = this.children.map((server) =>
       server.serve({

@@ -119,8 +119,8 @@ export class ParameterClient implements ProcessGroup {
     const context = { failure, during, onUpdate, header: () => ({ job, trainer, generation, step: this.#step }) };
     this.connections = servers.map((address, shard) => {
       const join = { job, trainer, trainers, shard, shards: servers.length, timeoutSeconds, plan, generation };
-      // Threads are dealt to the servers, or shared among them if there are fewer.
-      const bulk = threads.filter((_, i) => i % servers.length === shard % threads.length);
+      // Backward finishes one server's gradient after another's, so each may use all the threads.
+      const bulk = threads.map((_, i) => threads[(shard + i) % threads.length]);
       return new Connection(address, join, { control, unary, bulk: bulk.length > 0 ? bulk : [() => unary] }, context);
     });
   }

@@ -25,8 +25,11 @@ const PHASES: Partial<Record<Name, Phase>> = {
   SaveShard: "host",
 };
 
-/** Fewer bytes than this do not repay the way through network threads. */
-const MIN_THREADED_BYTES = 1 << 18;
+/**
+ * The way through network threads adds to a call's latency. That pays once a trainer has this many bytes to exchange
+ * with all the servers, or a server with all the trainers.
+ */
+const MIN_THREADED_BYTES = 1 << 22;
 
 /** What all of a trainer's connections share. */
 interface ClientContext {
@@ -93,7 +96,7 @@ export class Connection extends ServerCalls {
 
   protected route(bytes: number): [Transport, Address] {
     const { address, transports, join } = this;
-    if (bytes < MIN_THREADED_BYTES) return [transports.unary, address];
+    if (bytes * Math.max(join.shards!, join.trainers!) < MIN_THREADED_BYTES) return [transports.unary, address];
     const lane = this.#transfers++ % this.lanes;
     // Trainers spread their connections over the server's threads.
     const port = this.#wirePorts.at((join.trainer! * this.lanes + lane) % this.#wirePorts.length) ?? address.port;

@@ -237,7 +237,7 @@ export class RemoteTables implements Tables {
             [{ header: server.header, ...request, keys, recurring: overlap(part, late).size }],
             inBackground(Promise.resolve(receiver).then(fromPart)),
             // An early pull lasts until the step is over, which takes a slice's computing, a push and a barrier.
-            { bytes: part.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
+            { bytes: run.size * rowBytes, timeouts: request.isEarly ? 4 : 1 },
           );
         });
       return Promise.all(calls);
@@ -275,7 +275,7 @@ export class RemoteTables implements Tables {
       const { server } = run;
       const calls = callsFor(run, size).map((pieces, i, [{ length }]) =>
         server.stream("PushRows", requests(server, pieces, i * length), undefined, {
-          bytes: spanOf(pieces).size * rowBytes,
+          bytes: run.size * rowBytes,
         }),
       );
       return Promise.all(calls);

@@ -32,7 +32,7 @@ export abstract class ServerCalls {
   }
 
   /**
-   * Makes a streaming call of about `bytes`, which may take as long as some number of the job's `timeouts`. A request's shared memory must
+   * Makes a streaming call for a transfer of about `bytes`, or for a lane of it, which may take as long as some number of the job's `timeouts`. A request's shared memory must
    * not change until it ends. A reply's bytes are valid until the receiver returns.
    */
   stream<N extends Name>(
@@ -45,7 +45,7 @@ export abstract class ServerCalls {
   }
 
   protected abstract deadlineSeconds(timeouts: number): number;
-  /** Where a call of about `bytes` goes. */
+  /** Where a call for a transfer of about `bytes` goes. */
   protected abstract route(bytes: number): [Transport, Address];
 
   /** Accounts for a call's time. */

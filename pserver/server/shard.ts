@@ -19,7 +19,7 @@ import type {
   VectorOpsRequest,
 } from "../../proto/index.js";
 import { type Offload, PreconditionError, type Replies } from "../../rpc/index.js";
-import { Deferred, type Span } from "../../util/index.js";
+import { asBytes, copyInto, Deferred, type Span } from "../../util/index.js";
 import { alignedPieces, ALL_PIECES, isInFragment } from "../pieces.js";
 import { denseTensorName } from "../shard-files.js";
 import type { Usage } from "../tables.js";
@@ -51,6 +51,8 @@ export abstract class Shard {
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
   protected weightsReady: Promise<unknown> = this.#started.promise;
+  /** Whether no step is applied while a pull is under way. */
+  protected abstract readonly waitsForPulls: boolean;
   protected readonly tables: TableRequests;
   protected readonly writer: ShardWriter;
 
@@ -154,8 +156,11 @@ export abstract class Shard {
     const [, isTaken] = await device.read(optimizer.scaleAndProceed);
     await call.write({ lossScale, isSkipped: isTaken === 0 });
     const replies = new TensorReplies(call, wire, pool);
-    for (const piece of request.omitsWeights ? [] : this.piecesFor(request))
-      await replies.send({ offset: piece.offset }, await weights.download(piece));
+    for (const piece of request.omitsWeights ? [] : this.piecesFor(request)) {
+      const [reply, values] = [{ offset: piece.offset }, await weights.download(piece)];
+      if (this.waitsForPulls) await replies.send(reply, values);
+      else await replies.sendFilled(reply, piece.size, async (copy) => copyInto(asBytes(copy), asBytes(values)));
+    }
     await replies.finish();
   }
 

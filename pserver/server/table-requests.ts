@@ -196,11 +196,20 @@ export class TableRequests {
       throw new PreconditionError(`expected at most ${max} keys of 8 bytes, found ${bytes.length} bytes`);
     const { index, count } = this.shard;
     const owners = ownersOf(shape, count, keys, (this.#owners ??= new Uint32Array(MAX_KEYS_IN_PULL)));
-    const rows = shape.capacity === undefined ? shape.rows! : undefined;
-    for (let i = 0; 2 * i < keys.length; i++) {
-      if (owners[i] !== index || (rows !== undefined && (keys[2 * i] >= rows || keys[2 * i + 1] !== 0)))
-        throw new PreconditionError(`a key is not in this shard of ${shape.name}`);
-    }
+    const isOwn = allEqual(owners.subarray(0, keys.length / 2), index);
+    if (!isOwn || (shape.capacity === undefined && !areIdsBelow(keys, shape.rows!)))
+      throw new PreconditionError(`a key is not in this shard of ${shape.name}`);
     return keys;
   }
+}
+
+function allEqual(values: Uint32Array, value: number): boolean {
+  let differences = 0;
+  for (let i = 0; i < values.length; i++) differences |= values[i] ^ value;
+  return differences === 0;
+}
+
+function areIdsBelow(keys: Uint32Array, rows: number): boolean {
+  for (let at = 0; at < keys.length; at += 2) if (keys[at] >= rows || keys[at + 1] !== 0) return false;
+  return true;
 }

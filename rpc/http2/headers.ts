@@ -17,6 +17,12 @@ const DEFAULT_TABLE = { table: { maxSize: 4096 } };
 /** Sets the size of the dynamic table to 0, which suits whatever limit the peer has. */
 const NO_TABLE = Uint8Array.of(0x20);
 
+const MAX_CACHED_BLOCKS = 64;
+const MAX_CACHED_BYTES = 512;
+
+/** Whether a block empties the dynamic table, and then sets no other size, so that it always means the same. */
+const usesNoTable = (block: Buffer): boolean => block[0] === NO_TABLE[0] && block[1] >> 5 !== 1;
+
 /** No field is indexed, so a block may be sent any number of times, on any connection. */
 export function encodeHeaders(headers: Headers): Buffer {
   const compressor = hpack().compressor.create(DEFAULT_TABLE);
@@ -27,12 +33,21 @@ export function encodeHeaders(headers: Headers): Buffer {
 /** A block may refer to earlier ones, so one decoder must get all of a connection's, in order. It throws at a malformed one. */
 export function createHeaderDecoder(): (block: Buffer) => Headers {
   const decompressor = hpack().decompressor.create(DEFAULT_TABLE);
-  return (block) => {
+  const decode = (block: Buffer): Headers => {
     if (block.length > 0) decompressor.write(block);
     decompressor.execute();
     const headers: Record<string, string> = {};
     for (let field; (field = decompressor.read() as { name: string; value: string } | null);)
       headers[field.name] = field.value;
+    return headers;
+  };
+  // scull's own calls repeat a few blocks, and decoding those would take most of a small call's time.
+  const cache = new Map<string, Headers>();
+  return (block) => {
+    if (block.length > MAX_CACHED_BYTES || !usesNoTable(block)) return decode(block);
+    const key = block.toString("latin1");
+    const headers = cache.get(key) ?? decode(block);
+    if (cache.size < MAX_CACHED_BLOCKS) cache.set(key, headers);
     return headers;
   };
 }

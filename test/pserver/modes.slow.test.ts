@@ -1,5 +1,7 @@
 // Each mode against a case in which it must equal one process, or against sums done by hand.
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
+import { PeerGroup } from "../../dist/pserver/client/peer-group.js";
+import { AllReduceUpdater } from "../../dist/pserver/updaters/all-reduce.js";
 import { Workspace } from "../support/cli.js";
 import { describeWithWebGpu } from "../support/programs.js";
 import { areIdentical, distance, factsOf, heartFiles, type Options, tensorsOf, trainHere } from "../support/runs.js";
@@ -62,9 +64,26 @@ describe("allReduce gives the bits of one process", () => {
   });
 });
 
-test("so do servers, in buckets and on threads", async () => {
-  const set = ["cluster.slices=2", "cluster.wireThreads=2", ...wide];
-  const [alone, together] = [await run(undefined, set), await run({ mode: "sync", trainers: 2, servers: 3 }, set)];
+test("allReduce sends trainer 0's weights at the start of a pass only if another's have drifted", async (context) => {
+  const { startPass } = AllReduceUpdater.prototype;
+  const collective = vi.spyOn(PeerGroup.prototype, "collective");
+  context.onTestFinished(() => void vi.restoreAllMocks());
+  let passes = 0;
+  vi.spyOn(AllReduceUpdater.prototype, "startPass").mockImplementation(function (this: any) {
+    if (this.group.mesh.rank === 1 && ++passes === 2) this.step.weights.write(0, Float32Array.of(7));
+    return startPass.call(this);
+  });
+  const set = ["cluster.slices=2", "train.passes=4"];
+  const [alone, together] = [await run(undefined, set), await run({ mode: "allReduce", trainers: 2 }, set)];
+  expect(await areIdentical(alone.path, together.path)).toBe(true);
+  // Each trainer takes part in one at the start, and in one after the drift.
+  expect(collective.mock.calls.filter(([, call]) => call === "broadcast(weight)")).toHaveLength(4);
+});
+
+test("servers give the bits of one process, in buckets and on threads", async () => {
+  const set = ["cluster.slices=3", "cluster.wireThreads=2", ...wide];
+  const cluster = { mode: "sync", trainers: 3, servers: 2, wirePorts: [0, 0] };
+  const [alone, together] = [await run(undefined, set), await run(cluster, set)];
   expect(await areIdentical(alone.path, together.path)).toBe(true);
 });
 

@@ -2,7 +2,7 @@
 import { on } from "node:events";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { services } from "../../dist/proto/index.js";
-import { connect, toFloats } from "../../dist/rpc/index.js";
+import { connect, toFloats, toWords } from "../../dist/rpc/index.js";
 import { asBytes } from "../../dist/util/memory.js";
 import { serveHere } from "./support.js";
 import { REFUSED } from "./wire.js";
@@ -52,6 +52,7 @@ async function dial() {
         requestStream ? client[method](reply).end(request) : client[method](request, reply),
       );
     },
+    pullRows: (request: object) => client.pullRows(request)[Symbol.asyncIterator](),
     push: (header: object, slice: number, value: number) =>
       replyTo((reply) => client.push(reply).end({ header, slice, ...filled(value) })),
     /** The distinct values of the weights. */
@@ -213,6 +214,7 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
     ["pullRows", { ...pull, header: at(1) }, "the job is at step 1"],
     ["pullRows", { ...pull, header: at(1), isEarly: true }, "only rows for training"],
     ["pullRows", { ...pull, header: at(2), isEarly: true, training: true }, "the job is at step 1"],
+    ["pullRows", { ...pull, recurring: 3 }, "the recurring keys"],
     ["saveShard", { header: at(0), tag: "../../.." }, "8 hex digits"],
     ["saveShard", { header: at(0), tag: "00000000" }, "cannot save"],
     ["pullRows", { ...pull, vector: "mean" }, 'has no "mean"'],
@@ -229,4 +231,33 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
   expect(tableSquares.filter(Boolean)).toEqual([25]);
   await server.pull(at(1), asBytes(Float32Array.of(25)));
   expect([...toFloats((await server.call("pullRows", { ...pull, header: at(1) })).values)]).toEqual([-5, 0]);
+});
+
+test("an early pull sends the recurring keys' rows only after the step, and corrects the others that it changes", async () => {
+  const server = await dial();
+  const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
+  await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
+  await server.call("start", { header: at(0), lossScale: [1, 0] });
+  const keysOf = (...ids: bigint[]) => asBytes(BigUint64Array.from(ids));
+  const early = { header: at(1), store: "table", training: true, isEarly: true };
+  const replies = server.pullRows({ ...early, keys: keysOf(0n, 1n, 3n), recurring: 1 });
+  const next = async () => {
+    const { first, indices, values } = (await replies.next()).value;
+    return { first, indices: [...toWords(indices)], values: [...toFloats(values)] };
+  };
+  expect(await next()).toEqual({ first: 0, indices: [], values: [0, 0] });
+
+  const gradient = {
+    keys: keysOf(3n, 1n),
+    counts: asBytes(Uint32Array.of(1, 1)),
+    values: asBytes(Float32Array.of(3, 4)),
+  };
+  await server.call("pushRows", { header: at(0), table: "table", ...gradient });
+  await server.call("finishBatch", { header: at(0) });
+  await server.pull(at(1), asBytes(Float32Array.of(25)));
+  expect([await next(), await next()]).toEqual([
+    { first: 2, indices: [], values: [-3] },
+    { first: 0, indices: [1], values: [-4] },
+  ]);
+  expect((await replies.next()).done).toBe(true);
 });

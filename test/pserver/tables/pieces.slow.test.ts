@@ -31,7 +31,13 @@ test("rows give the bits of one process on any servers and threads, and nearly t
     return work.path(out);
   };
   expect(await areIdentical(work.path("alone"), await onServers("three", 3, "cluster.wireThreads=6"))).toBe(true);
-  const rounded = await onServers("rounded", 2, "cluster.wire=bf16", "parameters={out: {frozen: true}}");
+  const rounded = await onServers(
+    "rounded",
+    3,
+    "cluster.wireThreads=2",
+    "cluster.wire=bf16",
+    "parameters={out: {frozen: true}}",
+  );
   await trainHere(work, "frozen", { set: ["parameters={out: {frozen: true}}"] });
   const error = await distance(work.path("frozen"), rounded);
   expect(error).toBeGreaterThan(0);

@@ -88,6 +88,12 @@ describe("on the CPU", () => testHashTables("cpu"));
 describeWithWebGpu("on WebGPU", () => {
   testHashTables("webgpu");
 
+  test.for(["sparse: true", "capacity: 128"])("ids that recur hundreds of times in a batch, with %s", async (table) => {
+    const ids = range(1400).map((i) => (i % 7 === 0 ? 2 + (i % 40) : i % 3 === 0 ? 1 : 0));
+    const set = [embed(table), "optimizer={type: sgd, learningRate: 0.5}", ...over(twice(ids), 1000)];
+    expect(await distance(await train(set), await train(set, { device: "webgpu" }))).toBeLessThan(1e-6);
+  });
+
   test.for(["sparse: true", "capacity: 128, evict: lfu"])(
     "with %s, ids that the GPU groups train as the host's",
     async (options) => {
