@@ -21,7 +21,7 @@ import { registerRank, type UniqueId } from "./rendezvous.js";
 export const FRAME_BYTES = 1 << 19;
 /** A transfer with too few frames for its threads has smaller ones, down to this. */
 const MIN_FRAME_BYTES = 1 << 17;
-/** A transfer stays on this thread if one with every peer makes fewer bytes. Crossing to another would cost more than it saves. */
+/** The fewest bytes, over all of a rank's peers, for which crossing to network threads saves more time than it costs. */
 const THREADED_BYTES = 1 << 20;
 
 /** The frame stays until it has returned, or resolved. */

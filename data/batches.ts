@@ -2,7 +2,7 @@
 
 import { availableCores, range } from "../compute/index.js";
 import type { Batch } from "../gradientmachine/index.js";
-import { isShared, WorkerClient } from "../util/index.js";
+import { evenShare, isShared, subarrayOf, WorkerClient } from "../util/index.js";
 import { gatherSequences, gatherValues, rowOrder, sharedZerosLike, zerosLike } from "./rows.js";
 import type { Rows, Sequences, Values } from "./store.js";
 
@@ -28,9 +28,9 @@ export class GatheringThreads {
       () => new WorkerClient(new URL("./gathering-worker.js", import.meta.url), "a thread that gathers rows"),
     );
     const shareOf = ({ from, width, rows, to }: Gathering, thread: number): Gathering => {
-      const [first, end] = [thread, thread + 1].map((edge) => Math.floor((rows.length * edge) / this.#workers!.length));
+      const share = evenShare({ offset: 0, size: rows.length }, thread, this.#workers!.length);
       // A message would carry the whole order that the rows are a view of.
-      return { from, width, rows: rows.slice(first, end), to: to.subarray(first * width, end * width) };
+      return { from, width, rows: subarrayOf(rows, 1, share).slice(), to: subarrayOf(to, width, share) };
     };
     await Promise.all(this.#workers.map((worker, i) => worker.call(gatherings.map((one) => shareOf(one, i)))));
   }

@@ -44,7 +44,7 @@ export class DistinctIds {
 
   /**
    * Numbers a batch's ids before it is selected, and returns its lookups. If its rows are `pulledEarly`, the keys that the
-   * last batch had too are set apart.
+   * last batch of this padded length had too are set apart.
    */
   async prepare(batch: Batch, shards: number, thread: NumberingThread, pulledEarly: boolean): Promise<TableLookup[]> {
     this.#turn = (this.#turn + 1) % MAX_PREPARED;

@@ -10,7 +10,7 @@ import type { TableConfig } from "./tables/config.js";
 export const BLOCK_SIZE = 1024;
 
 /** A gradient leaves its device in buckets of this many values, while backward goes on. */
-export const BUCKET_SIZE = 1 << 20;
+export const GRADIENT_BUCKET_SIZE = 1 << 20;
 
 export interface ParameterShape {
   readonly name: string;
@@ -50,7 +50,7 @@ export class ParameterLayout {
 
   /** The gradient's buckets, in the order in which backward finishes them: the last layer's first. */
   get buckets(): Span[] {
-    return [...piecesOf({ offset: 0, size: this.size }, BUCKET_SIZE)].reverse();
+    return [...piecesOf({ offset: 0, size: this.size }, GRADIENT_BUCKET_SIZE)].reverse();
   }
 
   ownerOf(part: number): { name: string } {

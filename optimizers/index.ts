@@ -1,4 +1,4 @@
-export { BLOCK_SIZE, BlockVector, BUCKET_SIZE, ParameterLayout } from "./blocks.js";
+export { BLOCK_SIZE, BlockVector, GRADIENT_BUCKET_SIZE, ParameterLayout } from "./blocks.js";
 export type { PlacedParameter } from "./blocks.js";
 export { allBlocks } from "./block-views.js";
 export { traceRule } from "./custom.js";

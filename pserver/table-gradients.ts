@@ -73,11 +73,10 @@ export class TableGradients {
     return Promise.all(copies);
   }
 
-  /** `merge` will change the gradient. The pieces of one gradient have no key in common. A repeated piece is ignored. */
+  /** `merge` will change the gradient. The pieces of one gradient have no key in common. */
   add({ table, sumOrder, gradient }: OrderedGradient, piece = 0): void {
     const { byOrder, squaredNorms } = this.#partsOf(table);
     const pieces = byOrder.get(sumOrder) ?? [];
-    if (pieces[piece]) return;
     pieces[piece] = gradient;
     if (byOrder.set(sumOrder, pieces).size === 1)
       addSquares(squaredNorms, gradient, gradient.values.length / gradient.counts.length);

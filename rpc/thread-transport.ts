@@ -55,7 +55,7 @@ export class ThreadTransport implements Transport {
   readonly #closed = new FailureSignal();
   readonly #heartbeat?: NodeJS.Timeout;
   #lastId = 0;
-  /** A tensor in shared memory is sent from there. If set, its write resolves early, and it must stay until a `flush` or the end of its call. */
+  /** Whether the write of a tensor in shared memory resolves before it is sent. It must then stay until a `flush` or the end of its call. */
   readonly writesAhead: boolean;
 
   constructor({ writesAhead = false, ...options }: Omit<WorkerSetup, "heartbeats"> & { writesAhead?: boolean } = {}) {

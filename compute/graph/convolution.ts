@@ -94,7 +94,7 @@ function weightGradient(windowed: Tensor, gradient: Tensor, shape: Shape, groups
 /**
  * Along one axis, padded position q·stride + phase receives Σⱼ x[q − j] · weight[j·stride + phase]. That is a dense
  * convolution with the phases as extra output channels, so a stride costs no multiplications by zero. Dilated taps
- * do not fall into phases, so there the zeros are put in.
+ * do not fall into phases, so there the zeros are put in. A window shorter than its stride leaves the last phases zero.
  */
 function inputGradient(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeometry): Tensor {
   const { stride, padding, dilation = ONES, groups = 1 } = geometry;
@@ -102,14 +102,15 @@ function inputGradient(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeom
   const filters = weight.shape[0] / groups;
   const channels = weight.shape[1];
   const [down, across] = [0, 1].map((axis) => {
-    const phases = dilation[axis] === 1 ? stride[axis] : 1;
-    const span = ceilDiv(weight.shape[2 + axis], phases);
-    const first = Math.floor(padding[axis] / phases);
-    const end = ceilDiv(padding[axis] + size[axis], phases);
-    x = interleave(x, 1 + axis, stride[axis] / phases);
+    const period = dilation[axis] === 1 ? stride[axis] : 1;
+    const phases = Math.min(period, weight.shape[2 + axis]);
+    const span = ceilDiv(weight.shape[2 + axis], period);
+    const first = Math.floor(padding[axis] / period);
+    const end = ceilDiv(padding[axis] + size[axis], period);
+    x = interleave(x, 1 + axis, stride[axis] / period);
     x = pad(x, 1 + axis, (span - 1) * dilation[axis] - first, end - x.shape[1 + axis]);
     weight = pad(weight, 2 + axis, 0, span * phases - weight.shape[2 + axis]);
-    return { span, phases, count: end - first, skip: padding[axis] % phases };
+    return { span, period, phases, count: end - first, skip: padding[axis] % period };
   });
   const byPhase = reshape(weight, [groups, filters, channels, down.span, down.phases, across.span, across.phases]);
   const flipped = transpose(flip(flip(byPhase, 3), 5), [0, 3, 5, 1, 4, 6, 2]);
@@ -117,6 +118,7 @@ function inputGradient(x: Tensor, weight: Tensor, size: Pair, geometry: ConvGeom
   const windowed = patches(x, [down.span, across.span], { stride: ONES, padding: [0, 0], dilation });
   const phasedShape = [rows, down.count, across.count, groups, down.phases, across.phases, channels];
   const phased = transpose(reshape(correlate(windowed, contiguous(taps)), phasedShape), [0, 1, 4, 2, 5, 3, 6]);
-  const merged = reshape(phased, [rows, down.count * down.phases, across.count * across.phases, groups * channels]);
+  const whole = pad(pad(phased, 2, 0, down.period - down.phases), 4, 0, across.period - across.phases);
+  const merged = reshape(whole, [rows, down.count * down.period, across.count * across.period, groups * channels]);
   return slice(slice(merged, 1, down.skip, size[0]), 2, across.skip, size[1]);
 }

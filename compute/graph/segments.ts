@@ -5,7 +5,7 @@
 // The bits depend on a segment's own rows, and not on where it lies among the others.
 
 import { add, addWords, mulWords, shiftWords, subWords } from "./elementwise.js";
-import { iota } from "./primitives.js";
+import { contiguous, iota } from "./primitives.js";
 import { Tensor } from "./tensor.js";
 import { slice } from "./views.js";
 
@@ -39,16 +39,17 @@ export const segmentsBetween = (bounds: Tensor, runEnds: Tensor): Segments => ({
 
 /** Row i is the sum of x[order[p]] over the places p of segment i. */
 export function sumSegments(x: Tensor, order: Tensor, { starts, ends, runEnds }: Segments): Tensor {
-  if (order.size <= RUN_LENGTH) return sumBetween(x, order, starts, ends);
+  if (order.size <= RUN_LENGTH) return contiguous(sumBetween(x, order, starts, ends));
   // The start of an unused run wraps round to past its end, so that it is empty.
   const runs = sumBetween(x, order, subWords(runEnds, RUN_LENGTH), runEnds);
   const firstRun = shiftWords(starts, RUN_BITS);
   const count = shiftWords(subWords(ends, starts), RUN_BITS);
-  return add(
-    sumBetween(runs, iota(runEnds.size), firstRun, addWords(firstRun, count)),
-    sumBetween(x, order, addWords(starts, mulWords(count, RUN_LENGTH)), ends),
-  );
+  const ofRuns = sumBetween(runs, iota(runEnds.size), firstRun, addWords(firstRun, count));
+  const rest = sumBetween(x, order, addWords(starts, mulWords(count, RUN_LENGTH)), ends);
+  // With `rest` first, its bounds are computed before the runs, so `x` does not lie idle and get recomputed.
+  return contiguous(add(rest, ofRuns));
 }
 
+/** Its cost is unknown, so it must not be inlined into anything that would repeat it. */
 const sumBetween = (x: Tensor, order: Tensor, from: Tensor, to: Tensor): Tensor =>
   new Tensor({ kind: "segmentSum" }, [x, order, from, to], [from.size, x.shape[1]], "f32");

@@ -3,6 +3,7 @@
 
 import { sumOf } from "../arithmetic.js";
 import { isFinite, max, min, mul, where } from "../graph/elementwise.js";
+import { contiguous } from "../graph/primitives.js";
 import { Tensor } from "../graph/tensor.js";
 import { broadcast, transpose } from "../graph/views.js";
 import type { Target } from "./kernel.js";
@@ -41,7 +42,9 @@ export function emulateF32(graph: OrderedGraph, target: Target): OrderedGraph {
     // In this order, nothing overflows or underflows unless the result does. The `where` keeps a driver from multiplying
     // the two inverses first.
     const inverses = [left.rows.inverses, transpose(right.rows.inverses)] as const;
-    return mul(where(isFinite(scaled), mul(scaled, min(...inverses)), scaled), max(...inverses));
+    const result = mul(where(isFinite(scaled), mul(scaled, min(...inverses)), scaled), max(...inverses));
+    // It is stored as any matmul's is, so that its readers need not bind the scales.
+    return contiguous(result);
   });
 }
 

@@ -27,7 +27,7 @@ const roundsMatmul = ({ primitive, inputs }: Tensor): boolean =>
   primitive.kind === "elementwise" && primitive.operation === "toHalf" && inputs[0].primitive.kind === "matmul";
 
 const mustBeStored = (tensor: Tensor): boolean =>
-  ["variable", "matmul", "contiguous", "segmentSum", "previous"].includes(tensor.primitive.kind) ||
+  ["variable", "matmul", "contiguous", "previous"].includes(tensor.primitive.kind) ||
   isFused(tensor) ||
   roundsMatmul(tensor) ||
   depthOf(tensor) > UNROLL_LIMIT ||

@@ -1,7 +1,7 @@
 // Moves dense gradients from a device to the wire, and weights back.
 
 import { byBackend, type ShaderDevice, type Variable } from "../../compute/index.js";
-import { type BlockVector, BUCKET_SIZE, type HostView } from "../../optimizers/index.js";
+import { type BlockVector, GRADIENT_BUCKET_SIZE, type HostView } from "../../optimizers/index.js";
 import { PreconditionError } from "../../rpc/index.js";
 import { asBytes, asFloats, inBackground, sharedArray, type Span, subarrayOf } from "../../util/index.js";
 import type { Vector } from "../updater.js";
@@ -40,7 +40,7 @@ class HostTransfer implements DenseTransfer {
   }
 }
 
-/** Each conversion is followed at once by its copy, or follows it, so all can pass through the same `halves`. */
+/** One buffer of `halves` serves all transfers, since each queues its conversion and its copy with no other command between them. */
 class GpuBf16Transfer implements DenseTransfer {
   readonly rankState: ReadonlyMap<string, Vector>;
   readonly #encoded: Uint8Array;
@@ -48,7 +48,7 @@ class GpuBf16Transfer implements DenseTransfer {
   readonly #narrows = new Map<BlockVector, Promise<Convert[]>>();
 
   static async create(device: ShaderDevice, weights: BlockVector, size: number): Promise<DenseTransfer> {
-    const halves = halvesFor(Math.min(size, BUCKET_SIZE));
+    const halves = halvesFor(Math.min(size, GRADIENT_BUCKET_SIZE));
     const widens: Convert[] = [];
     for (const { variable } of weights.arenas) widens.push(await compileWiden(device, halves, variable));
     return new GpuBf16Transfer(device, weights, size, await weights.zerosLike(), halves, widens);

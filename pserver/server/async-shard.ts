@@ -20,7 +20,7 @@ import { TaskQueue } from "./task-queue.js";
 import { AsyncUpdater } from "./updaters.js";
 
 export class AsyncShard extends Shard {
-  protected readonly waitsForPulls = false;
+  protected readonly sendsWeightsInPlace = false;
   readonly #taskQueue?: TaskQueue;
   /** For each trainer whose gradient is complete but not yet applied, its pass. */
   readonly #pendingPasses = new Map<number, Omit<Clock, "step">>();

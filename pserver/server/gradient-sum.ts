@@ -23,8 +23,7 @@ export interface GradientPiece {
 interface PartialSum {
   readonly sum: Float32Array;
   next: number;
-  /** The slices that have come, and those of them that are ready to be added. */
-  readonly arrived: Set<number>;
+  /** The slices that are ready to be added. */
   readonly waiting: Map<number, Uint8Array>;
   advanced?: Deferred<void>;
 }
@@ -33,7 +32,8 @@ export class GradientSum {
   /** The pieces that the step is of. */
   fragment: Fragment = ALL_PIECES;
   readonly #pieces = new Map<number, PartialSum>();
-  readonly #underWay = new Set<Promise<void>>();
+  /** By the names of the pieces that have come. */
+  readonly #intakes = new Map<string, Promise<void>>();
   #outOfOrderBytes = 0;
   #hasDense = false;
 
@@ -50,7 +50,6 @@ export class GradientSum {
       this.#pieces.set(offset, {
         sum: values.subarray(start, start + size),
         next: 0,
-        arrived: new Set(),
         waiting: new Map(),
       });
     }
@@ -67,7 +66,13 @@ export class GradientSum {
 
   /** Resolves when no other thread is writing to the sum. */
   get idle(): Promise<unknown> {
-    return Promise.allSettled(this.#underWay);
+    return Promise.allSettled(this.#intakes.values());
+  }
+
+  /** Takes in the piece of this name. A repeat does nothing, and resolves with the first. */
+  once(name: string, takeIn: () => Promise<void>): Promise<void> {
+    if (!this.#intakes.has(name)) this.#intakes.set(name, takeIn());
+    return this.#intakes.get(name)!;
   }
 
   expectWhole(fragment = this.fragment): void {
@@ -83,7 +88,6 @@ export class GradientSum {
     while (partial.next < this.plan.slices) await (partial.advanced ??= new Deferred()).promise;
   }
 
-  /** A piece that is here already is ignored. */
   async add(piece: GradientPiece): Promise<void> {
     const { slice, offset, values, onWaited } = piece;
     const partial = this.#pieces.get(offset);
@@ -96,11 +100,7 @@ export class GradientSum {
       await this.waitFor((partial.advanced ??= new Deferred()).promise, partial.next);
       onWaited?.(performance.now() - startMs);
     }
-    if (partial.arrived.has(slice)) return;
-    partial.arrived.add(slice);
-    const adding = this.#addInOrder(partial, piece);
-    this.#underWay.add(adding);
-    await adding.finally(() => this.#underWay.delete(adding));
+    await this.once(`dense ${slice} ${offset}`, () => this.#addInOrder(partial, piece));
   }
 
   /** Keeps a copy of a slice that is early. The call that has the next slice adds it, and all that wait behind it. */

@@ -51,8 +51,8 @@ export abstract class Shard {
   readonly #started = new Deferred<void>();
   /** Resolves when the weights are those that `step` starts from. */
   protected weightsReady: Promise<unknown> = this.#started.promise;
-  /** Whether no step is applied while a pull is under way. */
-  protected abstract readonly waitsForPulls: boolean;
+  /** This is safe if no step can be applied while a pull is under way. */
+  protected abstract readonly sendsWeightsInPlace: boolean;
   protected readonly tables: TableRequests;
   protected readonly writer: ShardWriter;
 
@@ -132,7 +132,7 @@ export abstract class Shard {
 
   async pushRows(request: PushRowsRequest, offload: Offload): Promise<void> {
     const tables = await this.tablesAt(request.header);
-    await tables.push(request, this.updater.sumFor(request.header!.trainer).tables, offload);
+    await tables.push(request, this.updater.sumFor(request.header!.trainer), offload);
   }
 
   async saveShard(request: SaveShardRequest): Promise<SentSaveShardReply> {
@@ -158,7 +158,7 @@ export abstract class Shard {
     const replies = new TensorReplies(call, wire, pool);
     for (const piece of request.omitsWeights ? [] : this.piecesFor(request)) {
       const [reply, values] = [{ offset: piece.offset }, await weights.download(piece)];
-      if (this.waitsForPulls) await replies.send(reply, values);
+      if (this.sendsWeightsInPlace) await replies.send(reply, values);
       else await replies.sendFilled(reply, piece.size, async (copy) => copyInto(asBytes(copy), asBytes(values)));
     }
     await replies.finish();

@@ -27,7 +27,7 @@ import { TensorReplies } from "./tensor-replies.js";
 import { SyncUpdater } from "./updaters.js";
 
 export class SyncShard extends Shard {
-  protected readonly waitsForPulls = true;
+  protected readonly sendsWeightsInPlace = true;
   /** Set once the step under way has its whole gradient. */
   #pendingStep?: { recoveryState?: RecoveryState };
   /** The recovery state and the norms of the last step that has been applied. */

@@ -15,9 +15,9 @@ import type {
 import { type Offload, PreconditionError, type Replies, toFloats, toWords } from "../../rpc/index.js";
 import { ArrayPool, asBytes, gatherByIndex, joinArrays, piecesOf, type Span, subarrayOf } from "../../util/index.js";
 import { MAX_KEYS_IN_PULL, rowPieces, rowsInPiece } from "../pieces.js";
-import type { TableGradients } from "../table-gradients.js";
 import type { LocalTables, Usage } from "../tables.js";
 import { decoding, widthOfWire, type WireType } from "../wire.js";
+import type { GradientSum } from "./gradient-sum.js";
 import { expectWithin } from "./limits.js";
 import { TensorReplies } from "./tensor-replies.js";
 
@@ -58,7 +58,8 @@ export class TableRequests {
     this.tables.recordRequest(name);
     if (request.omitsValues) return call.write({ found: asBytes(await this.tables.contains(name, keys)) });
     if (training && !vector) {
-      const early = applied ? pieces.filter(({ offset }) => offset < keys.length / 2 - recurring) : [];
+      const unchanging = keys.length / 2 - (this.tables.byName.get(name)!.shape.frozen ? 0 : recurring);
+      const early = applied ? pieces.filter(({ offset }) => offset < unchanging) : [];
       return this.#pullForTraining(name, keys, { early, late: pieces.slice(early.length) }, clock, call, applied);
     }
     for (const piece of pieces) {
@@ -71,11 +72,7 @@ export class TableRequests {
     }
   }
 
-  async push(
-    { table, sumOrder, piece, ...sent }: PushRowsRequest,
-    into: TableGradients,
-    offload: Offload,
-  ): Promise<void> {
+  async push({ table, sumOrder, piece, ...sent }: PushRowsRequest, sum: GradientSum, offload: Offload): Promise<void> {
     const { size, frozen } = this.tables.byName.get(table)?.shape ?? { frozen: true };
     if (frozen || piece >= MAX_PIECES)
       throw new PreconditionError(`there is no piece ${piece} of a table "${table}" to train`);
@@ -88,11 +85,13 @@ export class TableRequests {
       counts.includes(0)
     )
       throw new PreconditionError(`each key of ${table} needs a count above 0 and ${size} values`);
-    expectWithin("the bytes of a step's rows", into.heldBytes + 4 * length, 0, MAX_HELD_BYTES);
-    const gradient = into.allocate({ keys, counts }, length);
-    await offload(decoding(this.wire, sent.values, gradient.values));
+    expectWithin("the bytes of a step's rows", sum.tables.heldBytes + 4 * length, 0, MAX_HELD_BYTES);
     this.tables.recordRequest(table);
-    into.add({ table, sumOrder, gradient }, piece);
+    await sum.once(`rows ${sumOrder} ${piece} ${table}`, async () => {
+      const gradient = sum.tables.allocate({ keys, counts }, length);
+      await offload(decoding(this.wire, sent.values, gradient.values));
+      sum.tables.add({ table, sumOrder, gradient }, piece);
+    });
   }
 
   write({ store: name, entries, values: bytes }: WriteRowsRequest): Promise<void> {

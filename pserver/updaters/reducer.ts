@@ -36,7 +36,7 @@ export class Reducer {
 
       await downloaded;
       const sent = (hasSlice ? otherRanks(peers) : []).map((peer) =>
-        peers.send(peer, this.#encode(blockOf(peer), this.gradients.view(blockOf(peer)))),
+        peers.send(peer, this.wire.encodeGradient(this.gradients.view(blockOf(peer)), blockOf(peer).offset)),
       );
       for (let peer = 0; peer < senders; peer++) {
         const how = microstep === 0 && peer === 0 && !isInPlace ? "set" : "add";
@@ -46,7 +46,8 @@ export class Reducer {
       await Promise.all(sent);
       if ((microstep + 1) * size < this.slices) return;
 
-      const total = this.#encode(own, sum);
+      // A trainer's own block never travels as a gradient, so its residual there is free to serve the sum.
+      const total = this.wire.encodeGradient(sum, own.offset);
       const copies = otherRanks(peers).flatMap((peer) => [
         peers.send(peer, total),
         this.#receiveTotal(peers, peer, blockOf(peer)),
@@ -55,11 +56,6 @@ export class Reducer {
       this.gradients.upload(own);
       await Promise.all(copies);
     };
-  }
-
-  /** A trainer's own block never travels as a gradient, so its residual there is free to serve the sum. */
-  #encode({ offset }: Span, values: Float32Array): Uint8Array {
-    return this.wire.encodeGradient(values, offset);
   }
 
   #receive(peers: Peers, peer: number, into: Float32Array, how: "set" | "add"): Promise<unknown> {

@@ -59,6 +59,38 @@ test("an Adam update is one pass, in place", () => {
   expect([kernels.map(({ stores }) => stores.length), temporariesOf(kernels)]).toEqual([[3], []]);
 });
 
+const words = (size: number) => new t.Variable([size], "u32");
+const segmentsOf = (count: number, places: number) => t.segmentsBetween(words(count + 1), words(t.runsIn(places)));
+
+test("a lookup's gradient stores only the sums of its runs, and a sparse matmul its terms once", () => {
+  const table = input(50, 16);
+  const matricesIn = (kernels) => temporariesOf(kernels).flatMap(({ size }) => (size > 50 ? size : []));
+  const picked = t.gather(table, words(2048), () => ({ order: words(2048), ...segmentsOf(50, 2048) }));
+  const gradients = t.gradients(t.mul(picked, input(2048, 16)), [table]);
+  expect(matricesIn(kernelsOf(...gradients))).toEqual([2048 * 16, 8 * 16]);
+
+  const product = t.sparseMatmul({ columns: words(2048), values: input(2048), rows: segmentsOf(10, 2048) }, table);
+  const launches = launchesOf([product], { minRecomputedBytes: 1 });
+  expect(matricesIn(launches.flat())).toEqual([2048 * 16, 8 * 16]);
+});
+
+test("what reads an emulated matmul binds its result, and none of its scales", () => {
+  const y = t.matmulNT(input(64, 32), input(48, 32));
+  const reader = launchesOf([t.sum(y, [0])], { emulatedChunk: ({ k }) => k })
+    .flat()
+    .at(-1)!;
+  expect(buffersOf(reader).size).toBe(2);
+});
+
+test("the input gradient of a strided 1 × 1 convolution multiplies as much as the convolution", () => {
+  const [images, weight] = [input(2, 8, 8, 4), input(6, 4, 1, 1)];
+  const y = t.convolve(images, weight, { stride: [2, 2], padding: [0, 0] });
+  const matmuls = kernelsOf(...t.gradients(t.mul(y, input(...y.shape)), [images])).filter(
+    (one) => one.kind === "matmul",
+  );
+  expect(matmuls.map(({ m, n, k }) => m * n * k)).toEqual([y.size * 4]);
+});
+
 test("a convolution and its gradients are three matmuls, and never copy out the patches", () => {
   const [images, weight] = [input(4, 16, 16, 8), input(8, 8, 5, 5)];
   const y = t.convolve(images, weight, { stride: [1, 1], padding: [2, 2] });

@@ -151,6 +151,7 @@ const matmuls = {
   "a convolution of one pixel": () => convolution([1, 1, 1, 1], [1, 1, 1], [1, 1], [0, 0]),
   "a padded convolution": () => convolution([3, 9, 11, 3], [5, 3, 3], [1, 1], [1, 1]),
   "a convolution in eights": () => convolution([4, 10, 10, 8], [16, 5, 5], [1, 1], [2, 2]),
+  "a convolution whose window is shorter than its stride": () => convolution([2, 7, 8, 4], [5, 1, 2], [2, 3], [0, 1]),
   "a strided convolution that leaves pixels out": () => convolution([2, 12, 13, 4], [7, 3, 2], [2, 3], [1, 0]),
   "a convolution padded past its size": () => convolution([2, 5, 4, 2], [3, 2, 1], [3, 1], [4, 2]),
   "a convolution with many patches": () => convolution([9, 28, 28, 1], [6, 3, 3], [1, 1], [0, 0]),

@@ -23,7 +23,8 @@ test("slices are added once and in order, however their calls and their threads 
       // A message's memory is reused.
       values.fill(NaN);
     };
-    await scheduler.waitFor(Promise.all([...range(TERMS.length), 2].map(push)));
+    // The step goes on as soon as any one of a slice's calls has returned.
+    await scheduler.waitFor(Promise.all(range(TERMS.length).map((slice) => Promise.race([push(slice), push(slice)]))));
     expect(sum.hasDense).toBe(true);
     expect([...sum.values]).toEqual(Array(4).fill(expected));
   });
