@@ -92,12 +92,14 @@ const measures = {
       await timeStep({ ...pair, ...change });
   },
   async outer() {
-    const cluster = { wire: "f32", trainers: 4, servers: 1, rows: 256 };
-    await timeStep({ ...cluster, mode: "sync" });
     const outer = "cluster.outer={type: sgd, learningRate: 0.8, momentum: 0.3, nesterov: true}";
     const set = ["data.rows=65536", "cluster.period=4", outer];
-    for (const more of [[], ["cluster.fragments=4"], ["cluster.fragments=4", "cluster.period=8"]])
-      await timeStep({ ...cluster, mode: "localSgd", set: [...set, ...more] });
+    for (const wire of ["f32", "bf16"]) {
+      const cluster = { wire, trainers: 4, servers: 1, rows: 256 };
+      await timeStep({ ...cluster, mode: "sync" });
+      for (const more of [[], ["cluster.fragments=4"]])
+        await timeStep({ ...cluster, mode: "localSgd", set: [...set, ...more] });
+    }
   },
   async modes() {
     const clusters = { sync: [1, 3], allReduce: [0], async: [1, 3], localSgd: [3], elastic: [3] };
