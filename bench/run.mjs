@@ -1,5 +1,5 @@
 // Times scull beside its peers, where they are installed, in one run on one machine. docs/benchmarks.md has the flags.
-//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|scaling|growth|accuracy|pretrained|models|MODEL]...
+//   npm run bench -- [FLAG]... [matmul|data|table|collectives|linear|fashion|sync|scaling|growth|accuracy|parity|pretrained|models|MODEL]...
 import { spawnSync } from "node:child_process";
 import { readdirSync } from "node:fs";
 import { parse } from "node:path";
@@ -7,6 +7,7 @@ import { parseArgs } from "node:util";
 import { measureAccuracy } from "./accuracy.mjs";
 import { compareFashion } from "./fashion.mjs";
 import { measureGrowth } from "./growth.mjs";
+import { compareParity } from "./parity.mjs";
 import { comparePretrained } from "./pretrained.mjs";
 import { here, jsonLines, printTable, script } from "./programs.mjs";
 import { measureScaling } from "./scaling.mjs";
@@ -46,6 +47,7 @@ const sections = [
   "scaling",
   "growth",
   "accuracy",
+  "parity",
   "pretrained",
 ];
 const named = positionals.flatMap((name) => (name === "models" ? models : [name]));
@@ -150,4 +152,5 @@ if (chosen.includes("sync")) compareSync(setup);
 if (chosen.includes("scaling")) measureScaling(setup);
 if (chosen.includes("growth")) measureGrowth(setup);
 if (chosen.includes("accuracy")) measureAccuracy(setup);
+if (chosen.includes("parity")) await compareParity(setup);
 if (named.includes("pretrained")) comparePretrained(setup);
