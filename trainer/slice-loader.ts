@@ -163,7 +163,8 @@ export class PrefetchingLoader extends SliceLoader {
       await Promise.all(lookups.map((lookup) => this.tables.prefetch!(lookup, clock, unused.promise)));
       return true;
     };
-    const [pulled, next] = [this.#pulled ?? Promise.resolve(false), this.#queue[1]];
+    const pulled = this.#pulled ?? Promise.resolve(false);
+    const next = this.#queue[1];
     // The servers finish with this slice's rows first. The next requests go out before the CPU's kernels take this thread.
     this.#pulled = inBackground(pulled.then(() => next).then(pull));
     unused.resolve(run(inBackground(pulled.then((isPulled) => setImmediate(isPulled)))));

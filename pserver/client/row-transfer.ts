@@ -108,7 +108,9 @@ class GpuRowTransfer implements RowTransfer {
   async upload(count: number, mayCorrect: boolean): Promise<Upload> {
     const { device, lookup } = this;
     const { variables } = this.#correct;
-    const [halves, targets, rowBytes] = [this.#halves, this.#targets, 4 * this.#words];
+    const halves = this.#halves;
+    const targets = this.#targets;
+    const rowBytes = 4 * this.#words;
     if (halves) this.#widen ??= await compileWiden(device, halves, lookup.rows);
     if (mayCorrect) await device.allocate([variables.corrections, variables.targets]);
     const write = (to: Variable, row: number, bytes: Uint8Array): void =>

@@ -157,7 +157,8 @@ export abstract class Shard {
     await call.write({ lossScale, isSkipped: isTaken === 0 });
     const replies = new TensorReplies(call, wire, pool);
     for (const piece of request.omitsWeights ? [] : this.piecesFor(request)) {
-      const [reply, values] = [{ offset: piece.offset }, await weights.download(piece)];
+      const reply = { offset: piece.offset };
+      const values = await weights.download(piece);
       if (this.sendsWeightsInPlace) await replies.send(reply, values);
       else await replies.sendFilled(reply, piece.size, async (copy) => copyInto(asBytes(copy), asBytes(values)));
     }
