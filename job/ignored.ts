@@ -11,6 +11,8 @@ export function describeIgnoredKeys({ value, isSet }: JobDocument<Job>, isAlone:
   // `sync` gives a lone trainer's result anyway.
   if (isAlone && cluster.mode !== "sync")
     notes.push(`cluster.mode: ${cluster.mode} is ignored, since there is one trainer and no server`);
+  if (isAlone && cluster.wire !== "f32")
+    notes.push(`cluster.wire: ${cluster.wire} is ignored, since there is one trainer and no server`);
   if (!isLinear(optimizer)) return notes;
   const reason = `since ${optimizer.type} trains on all rows at once`;
   if (isSet(["train", "batchSize"])) notes.push(`train.batchSize applies only to scoring and predicting, ${reason}`);

@@ -92,7 +92,10 @@ test("a frozen tensor is said not to be pruned", async () => {
 const SHOTGUN = "optimizer={type: shotgun}";
 test.for<[string[], RegExp[]]>([
   [["cluster.mode=sync", "train.shuffle=true"], []],
-  [["cluster.mode=async"], [/^cluster.mode: async is ignored/]],
+  [
+    ["cluster.mode=async", "cluster.wire=bf16"],
+    [/^cluster.mode: async is ignored/, /^cluster.wire: bf16 is ignored/],
+  ],
   [[SHOTGUN, "train={shuffle: true}"], [/^train.shuffle is ignored, since shotgun/]],
   [[SHOTGUN], [/^train.batchSize applies only to scoring/]],
 ])("the keys that training does not use are noted, with %j", async ([set, notes]) => {
