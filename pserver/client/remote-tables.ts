@@ -25,7 +25,7 @@ import type { ServerCalls } from "./server-calls.js";
 import { createRowTransfer, type Download, type RowTransfer } from "./row-transfer.js";
 import { saveShards, type ShardSave } from "./shard-save.js";
 
-/** The pieces of a gradient that are read from the device at a time, for each call. A call that has fewer repays no lane. */
+/** The pieces of a gradient that are read from the device at a time, for each call. Fewer are not worth a call of their own. */
 const PIECES_IN_READ = 4;
 
 /** One server's keys, in a list that is ordered by server. */
@@ -50,7 +50,10 @@ const spanOf = (pieces: readonly Span[]): Span => ({
   size: sumOf(pieces.map(({ size }) => size)),
 });
 
-/** Shares a run's pieces among the server's lanes, with at most `maxRows` in a call. A pull's pieces match its push's, so that the server reuses the slots that it has found. */
+/**
+ * Shares a run's pieces among the server's lanes, with at most `maxRows` in a call. A pull's pieces match its push's, so
+ * that the server reuses the slots that it has found.
+ */
 function callsFor(run: Run, width: number, maxRows = Infinity): Span[][] {
   const pieces = rowPieces(run, run.recurring, width);
   const even = Math.max(PIECES_IN_READ, ceilDiv(pieces.length, run.server.lanes));
