@@ -118,8 +118,7 @@ export async function compileTraining(
       const [feed, program] = await getProgram(longestIn(slice), slice);
       feed.write(device, slice, { ...position, shareOf: options.shareOf }, machine.shards);
       step.lookups = feed.tables.lookups;
-      if (!(isPulled && (await isPulled)))
-        await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
+      if (!(await isPulled)) await Promise.all(feed.tables.lookups.map((lookup) => machine.pull(lookup, true)));
       await program.run(finished);
     },
     prepare: async (slice: Batch, thread: NumberingThread, pulledEarly: boolean) => {

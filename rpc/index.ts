@@ -17,7 +17,7 @@ export { PIECE_SIZE, toFloats, toWords } from "./floats.js";
 export { connect, DEFAULT_LEASE_SECONDS } from "./grpc-js.js";
 export { HANDSHAKE_SECONDS, type Listener, type ListenerOptions } from "./listener.js";
 export { checkCall, unknownMethod } from "./metadata.js";
-export { MAX_MESSAGE_BYTES, type Offload, onThisThread, type RawCall } from "./raw-call.js";
+export { MAX_MESSAGE_BYTES, type Offload, type RawCall } from "./raw-call.js";
 export { checkingInterceptor, listen } from "./server.js";
 export { health, reflection } from "./standard-services.js";
 export { Code, errorFrom, PeerLostError, PreconditionError, type Status, statusOf } from "./status.js";

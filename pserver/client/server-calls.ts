@@ -32,8 +32,8 @@ export abstract class ServerCalls {
   }
 
   /**
-   * Makes a streaming call for a transfer of about `bytes`, or for a lane of it, which may take as long as some number of the job's `timeouts`. A request's shared memory must
-   * not change until it ends. A reply's bytes are valid until the receiver returns.
+   * Makes a streaming call for a transfer of about `bytes`, or for a lane of it, which may take as long as some number of
+   * the job's `timeouts`. A request's shared memory must not change until it ends. A reply's bytes are valid until the receiver returns.
    */
   stream<N extends Name>(
     name: N,

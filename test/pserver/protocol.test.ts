@@ -189,12 +189,19 @@ describe("while trainers join", () => {
   });
 });
 
-test("a call about rows that do not fit a table is refused, and a repeated push counts once", async () => {
+/** A job of one trainer, whose only weights are a table of four zeros. */
+async function startTableJob() {
   const server = await dial();
   const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
   await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
   await server.call("start", { header: at(0), lossScale: [1, 0] });
-  const keysOf = (...ids: bigint[]) => asBytes(BigUint64Array.from(ids));
+  return server;
+}
+
+const keysOf = (...ids: bigint[]) => asBytes(BigUint64Array.from(ids));
+
+test("a call about rows that do not fit a table is refused, and a repeated push counts once", async () => {
+  const server = await startTableJob();
   const push = {
     header: at(0),
     table: "table",
@@ -234,11 +241,7 @@ test("a call about rows that do not fit a table is refused, and a repeated push 
 });
 
 test("an early pull sends the recurring keys' rows only after the step, and corrects the others that it changes", async () => {
-  const server = await dial();
-  const tables = [JSON.stringify({ name: "table", size: 1, rows: 4 })];
-  await server.join({ trainers: 1, plan: { ...plan, parameters: [], slices: 1, tables } }).admission();
-  await server.call("start", { header: at(0), lossScale: [1, 0] });
-  const keysOf = (...ids: bigint[]) => asBytes(BigUint64Array.from(ids));
+  const server = await startTableJob();
   const early = { header: at(1), store: "table", training: true, isEarly: true };
   const replies = server.pullRows({ ...early, keys: keysOf(0n, 1n, 3n), recurring: 1 });
   const next = async () => {
